@@ -1,0 +1,70 @@
+"""Turning what users have into clean NumPy arrays, without changing what the values mean."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwdgraph.errors import DTypeError, FeedError
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+BOOL, INT64, FLOAT32, FLOAT64 = (np.dtype(name) for name in ("bool", "int64", "float32", "float64"))
+
+
+def as_dtype(dtype: Any) -> DType:
+    """The supported dtype that `dtype` stands for, in this machine's byte order."""
+    try:
+        found = np.dtype(dtype)
+    except (TypeError, ValueError):
+        raise DTypeError(f"{dtype!r} is not a dtype") from None
+    if dtype is None or not (found.kind in "biu" or found.name in ("float32", "float64")):
+        raise DTypeError(f"expected float32, float64, an integer type or bool, got {dtype}")
+    return np.dtype(found.name)
+
+
+def as_numbers(value: Any, what: str) -> Array:
+    """`value` as an array of real numbers. `what` names it in an error."""
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return value
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "O":  # as from a table whose columns differ in type
+            array = np.array(array.tolist()).reshape(array.shape)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise FeedError(f"{what} is ragged or not an array: {error}") from error
+    if array.dtype.kind not in "fiub":
+        found = {"U": "text", "S": "text", "O": f"a {type(value).__name__} that holds other objects"}
+        raise FeedError(f"{what} expects real numbers, got {found.get(array.dtype.kind, array.dtype)}")
+    if _is_masked(value, array.ndim):
+        raise FeedError(f"{what} has masked entries; fill them first, with .filled(value)")
+    return array
+
+
+def _is_masked(value: Any, rank: int) -> bool:
+    if isinstance(value, list | tuple):
+        return rank > 1 and any(_is_masked(row, rank - 1) for row in value)
+    return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
+
+
+def convert(value: Any, dtype: DType, what: str, *, copy: bool) -> Array:
+    """`value` as an aligned, C-ordered array of `dtype`. Any change but rounding is an error."""
+    source = as_numbers(value, what)
+    if source.dtype == dtype or (dtype.kind == "f" and source.dtype.kind != "f"):
+        return source.astype(dtype, order="C", copy=copy or not source.flags.aligned)
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            result = source.astype(dtype, order="C")
+    except FloatingPointError:
+        raise FeedError(f"{what} expects {dtype}, got a value too large for it") from None
+    if dtype.kind != "f" and (changed := result != source).any():
+        raise FeedError(f"{what} expects {dtype}, got the value {source[changed][0]}")
+    return result
+
+
+def read_only(array: Any) -> Array:
+    """A view that cannot be written to, nor made writable again."""
+    return np.asarray(np.asarray(array).data.toreadonly())

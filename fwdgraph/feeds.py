@@ -1,0 +1,91 @@
+"""Matching a caller's arrays to a graph's inputs. Every engine checks its feeds here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from fwdgraph.arrays import Array, convert
+from fwdgraph.errors import FeedError
+from fwdgraph.node import Node
+from fwdgraph.shapes import Shape, Size, resolve, show
+
+
+class Feeds(NamedTuple):
+    arrays: list[Array]
+    sizes: dict[str, int]
+    single_row: bool  # the batch axis was left out, so results leave it out too
+
+
+class Signature:
+    """The inputs of a graph, and which of them have a batch axis."""
+
+    def __init__(self, inputs: Sequence[Node], names: Sequence[str]) -> None:
+        self.inputs, self.names = tuple(inputs), tuple(names)
+        leading = [node.shape[0] for node in inputs if node.shape]
+        free = [size for size in leading if isinstance(size, str)]
+        self.batch: Size | None = free[0] if free else 1 if 1 in leading else None
+        self.batched = tuple(node.shape[:1] == (self.batch,) for node in inputs)
+        self._labels = tuple(f"input {name!r}" for name in names)
+
+    def arrange(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        """One value for each input, from values given by position, by name or as one dict."""
+        if len(args) == 1 and isinstance(args[0], dict) and not named:
+            args, named = (), {getattr(key, "name", key): value for key, value in args[0].items()}
+        if len(args) == len(self.names) and not named:
+            return args
+        expected = f"the inputs are {list(self.names)}"
+        if len(args) > len(self.names):
+            raise FeedError(f"got {len(args)} feeds, but {expected}")
+        values = dict(zip(self.names, args))
+        for name in named:
+            if name not in self.names:
+                raise FeedError(f"there is no input {name!r}; {expected}")
+            if name in values:
+                raise FeedError(f"input {name!r} was given both by position and by name")
+        values.update(named)
+        for name in self.names:
+            if name not in values:
+                raise FeedError(f"input {name!r} is missing; {expected}")
+        return [values[name] for name in self.names]
+
+    def bind(self, args: Sequence[Any], named: Mapping[str, Any], *, copy: bool) -> Feeds:
+        arrays: list[Array] = []
+        sizes: dict[str, int] = {}
+        single_row = self.batch is not None
+        for node, what, batched, value in zip(
+            self.inputs, self._labels, self.batched, self.arrange(args, named)
+        ):
+            if node.attrs:
+                value = _by_column_name(value, node.attrs["columns"], what)
+            array = convert(value, node.dtype, what, copy=copy)
+            single_row = single_row and (not batched or array.ndim < len(node.shape))
+            arrays.append(fitted(array, node.shape, sizes, what, batched))
+        return Feeds(arrays, sizes, single_row)
+
+
+def _by_column_name(value: Any, columns: tuple[str, ...], what: str) -> Any:
+    """A DataFrame, or one row of it, with the columns that the input names, in its order."""
+    found = list(
+        value.columns if hasattr(value, "columns") else value.keys() if hasattr(value, "iloc") else ()
+    )
+    if found == list(columns) or not any(isinstance(name, str) for name in found):
+        return value
+    if missing := [name for name in columns if name not in found]:
+        raise FeedError(f"{what} is missing the columns {missing}; got {found}")
+    return value[list(columns)]
+
+
+def fitted(array: Array, shape: Shape, sizes: dict[str, int], what: str, batched: bool = False) -> Array:
+    """`array`, checked against `shape`, with its batch axis. Free sizes not seen yet join `sizes`."""
+    whole = array[None] if batched and array.ndim == len(shape) - 1 else array
+    if whole.ndim != len(shape):
+        raise FeedError(f"{what} expects shape {show(shape)}, got {show(array.shape)}")
+    for size, found in zip(shape, whole.shape):
+        if size == found:
+            continue
+        expected = sizes.setdefault(size, found) if isinstance(size, str) else resolve(size, sizes)
+        if expected != found:
+            known = "" if isinstance(size, int) else f" with {size} = {expected} like the other values"
+            raise FeedError(f"{what} expects shape {show(shape)}{known}, got {show(array.shape)}")
+    return whole

@@ -1,0 +1,1 @@
+"""Tools that explain a pass and find faults in it."""

@@ -1,0 +1,140 @@
+"""A node is one operation applied to other nodes. It holds no computed value and never changes."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from fwdgraph.arrays import DType
+from fwdgraph.errors import DTypeError
+from fwdgraph.provenance import Origin, current_scope, user_line
+from fwdgraph.shapes import Shape, show
+
+
+class Kind(enum.Enum):
+    LEAF = enum.auto()
+    ELEMENTWISE = enum.auto()
+    REDUCE = enum.auto()
+    MATMUL = enum.auto()
+    MOVEMENT = enum.auto()
+    INDEXING = enum.auto()
+    COMPOSITE = enum.auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """What a node does.
+
+    A primitive has `compute(*arrays, **attrs)`. A composite has none: each of its nodes has a body of
+    other ops. `gradient(upstream, output, *inputs, **attrs)` gives one node or None for each input.
+    """
+
+    name: str
+    kind: Kind
+    compute: Callable[..., Any] | None = None
+    gradient: Callable[..., Any] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if OPS.get(self.name) is self:
+            return _built_in, (self.name,)
+        return Op, (self.name, self.kind, self.compute, self.gradient)
+
+
+OPS: dict[str, Op] = {}
+"""The built-in ops by name."""
+
+
+def _built_in(name: str) -> Op:
+    return OPS[name]
+
+
+@dataclass
+class Naming:
+    """The automatic name of a node, which the first graph that holds the node fills in."""
+
+    name: str | None = None
+    counts: Counter[str] | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Node:
+    """A value in a network: an input, a parameter, a constant or the result of an op."""
+
+    operation: Op
+    inputs: tuple[Node, ...]
+    shape: Shape
+    dtype: DType
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    body: Node | None = None
+    given_name: str | None = None
+    scope: tuple[str, ...] = field(default_factory=current_scope.get)
+    origin: Origin | None = field(default_factory=user_line)
+    naming: Naming = field(default_factory=Naming, init=False)
+    serial: int = field(default_factory=itertools.count().__next__, init=False)
+
+    def __post_init__(self) -> None:
+        if self.given_name is not None and not (isinstance(self.given_name, str) and self.given_name):
+            raise DTypeError(f"a name is a non-empty string, got {self.given_name!r}")
+        object.__setattr__(self, "attrs", MappingProxyType(dict(self.attrs)))
+
+    @property
+    def name(self) -> str:
+        return self.given_name or self.naming.name or self.op
+
+    @property
+    def op(self) -> str:
+        return self.operation.name
+
+    @property
+    def kind(self) -> Kind:
+        return self.operation.kind
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def sources(self) -> tuple[Node, ...]:
+        """The nodes that the value is computed from: a composite's body, or else the inputs."""
+        return self.inputs if self.body is None else (self.body,)
+
+    def __repr__(self) -> str:
+        return f"<Node {self.name!r}: {self.op} {self.dtype} {show(self.shape)}>"
+
+    def __bool__(self) -> NoReturn:
+        raise DTypeError(f"node {self.name!r} has no value until its graph runs; choose with fg.where")
+
+    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+        raise DTypeError(f"node {self.name!r} has no value until its graph runs; read it from a run")
+
+    def __iter__(self) -> Iterator[Node]:
+        if not self.shape or not isinstance(self.shape[0], int):
+            raise DTypeError(f"cannot iterate over node {self.name!r} of shape {show(self.shape)}")
+        return (self[row] for row in range(self.shape[0]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fields = (self.inputs, self.shape, self.dtype, dict(self.attrs), self.body, self.given_name)
+        return Node, (self.operation, *fields, self.scope, self.origin), self.naming
+
+    def __setstate__(self, naming: Naming) -> None:
+        object.__setattr__(self, "naming", naming)
+
+    def __deepcopy__(self, memo: Any) -> Node:
+        return self
+
+    if TYPE_CHECKING:  # attached in wiring.py, since the ops are built on this module
+
+        def __add__(self, other: Any) -> Node: ...
+        def __neg__(self) -> Node: ...
+        @property
+        def T(self) -> Node: ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+        __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __getitem__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __abs__ = __neg__

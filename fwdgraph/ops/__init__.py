@@ -1,0 +1,1 @@
+"""The ops, by family. `define` says how one is written."""

@@ -1,0 +1,70 @@
+"""Activations beyond the core's sigmoid and softmax. Each keeps its relative accuracy in the tails."""
+
+from __future__ import annotations
+
+import math
+
+from fwdgraph.errors import GraphError
+from fwdgraph.node import Node
+from fwdgraph.ops.core import sigmoid
+from fwdgraph.ops.define import composite
+from fwdgraph.ops.elementwise import abs, erfc, exp, expm1, log, log1p, maximum, to_float, where
+from fwdgraph.ops.reductions import max, sum
+
+
+@composite()
+def identity(x: Node) -> Node:
+    """`x` itself: a way to give a value a name."""
+    return x
+
+
+@composite(lambda g, y, x: where(y <= 0, 0, g))
+def relu(x: Node) -> Node:
+    """`x` where it is positive, else 0."""
+    return maximum(x, 0)
+
+
+@composite()
+def leaky_relu(x: Node, negative_slope: float = 0.01) -> Node:
+    """`x` where it is positive, else `negative_slope * x`."""
+    x = to_float(x)
+    return where(x > 0, x, x * float(negative_slope))
+
+
+@composite()
+def elu(x: Node, alpha: float = 1.0) -> Node:
+    """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
+    x = to_float(x)
+    return where(x > 0, x, expm1(where(x > 0, 0, x)) * float(alpha))  # an unused inf would spoil the gradient
+
+
+@composite()
+def gelu(x: Node, approximate: str = "none") -> Node:
+    """`x` times the normal distribution function of `x`; `approximate="tanh"` is the usual estimate."""
+    x = to_float(x)
+    if approximate == "tanh":
+        return x * sigmoid((x + 0.044715 * x * x * x) * math.sqrt(8 / math.pi))
+    if approximate != "none":
+        raise GraphError(f"approximate is 'none' or 'tanh', got {approximate!r}")
+    return x * (erfc(x * -math.sqrt(0.5)) * 0.5)
+
+
+@composite()
+def silu(x: Node) -> Node:
+    """`x * sigmoid(x)`."""
+    return x * sigmoid(x)
+
+
+@composite(lambda g, y, x: g * sigmoid(x))
+def softplus(x: Node) -> Node:
+    """`log(1 + exp(x))`."""
+    x = to_float(x)
+    return maximum(x, 0) + log1p(exp(-abs(x)))
+
+
+@composite(lambda g, y, x, axis: g - exp(y) * sum(g, axis, keepdims=True))
+def log_softmax(x: Node, axis: int = -1) -> Node:
+    """`log(softmax(x))`, which stays finite where the probability itself would round to 0."""
+    x = to_float(x)
+    shifted = x - max(x, axis, keepdims=True)
+    return shifted - log(sum(exp(shifted), axis, keepdims=True))

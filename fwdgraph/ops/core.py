@@ -1,0 +1,61 @@
+"""The four ops of a textbook network. In a gradient, `g` is the upstream gradient and `y` the output."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fwdgraph.errors import ShapeError
+from fwdgraph.node import Kind, Node
+from fwdgraph.ops.define import composite, node_of, primitive
+from fwdgraph.ops.elementwise import exp, promoted, to_float
+from fwdgraph.ops.movement import reshape, swap_last_axes, to_shape
+from fwdgraph.ops.reductions import max, sum
+from fwdgraph.shapes import broadcast, product
+
+
+def _matmul_gradient(g: Node, y: Node, a: Node, b: Node) -> tuple[Node, Node]:
+    da = g @ swap_last_axes(b)
+    if b.ndim == 2:  # one weight matrix serves every row, so all leading axes count as rows
+        a, g = (to_shape(x, (product(x.shape[:-1]), x.shape[-1])) for x in (a, g))
+    return da, swap_last_axes(a) @ g
+
+
+@primitive(Kind.MATMUL, np.matmul, _matmul_gradient, operands=2)
+def matmul(a: Node, b: Node) -> Node:
+    """The matrix product `a @ b`. As in NumPy, an operand may be a vector or a stack of matrices."""
+    if not a.shape or not b.shape:
+        raise ShapeError("each operand needs at least one axis")
+    if b.ndim == 1:
+        column = a @ reshape(b, (*b.shape, 1))
+        return reshape(column, column.shape[:-1])
+    if a.ndim == 1:
+        row = reshape(a, (1, *a.shape)) @ b
+        return reshape(row, (*row.shape[:-2], row.shape[-1]))
+    if a.shape[-1] != b.shape[-2]:
+        raise ShapeError(f"the inner sizes must be equal, got {a.shape[-1]} and {b.shape[-2]}")
+    a, b = promoted([a, b])
+    return node_of(
+        "matmul", [a, b], (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype
+    )
+
+
+@composite(operands=2)
+def add_bias(x: Node, bias: Node) -> Node:
+    """`x + bias`, with the same bias added to every row."""
+    if broadcast(x.shape, bias.shape) != x.shape:
+        raise ShapeError("the bias must broadcast to the shape of the first operand")
+    return x + bias
+
+
+@composite(lambda g, y, x: g * (y * (1 - y)))
+def sigmoid(x: Node) -> Node:
+    """Squash each element to between 0 and 1."""
+    return 1 / (1 + exp(-to_float(x)))
+
+
+@composite(lambda g, y, x, axis: y * (g - sum(g * y, axis, keepdims=True)))
+def softmax(x: Node, axis: int = -1) -> Node:
+    """Turn the scores along `axis` into probabilities that sum to 1."""
+    x = to_float(x)
+    powers = exp(x - max(x, axis, keepdims=True))  # with the largest score at 0, exp cannot overflow
+    return powers / sum(powers, axis, keepdims=True)

@@ -1,0 +1,142 @@
+"""How an op is written: one function from nodes to a node, under a decorator.
+
+The decorator adds what all ops share. Arrays and numbers become constants, `name=` is accepted, and an
+error names the op and the shapes of its operands.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from fwdgraph.arrays import INT64, DType
+from fwdgraph.errors import DTypeError, FwdGraphError, GraphError
+from fwdgraph.node import OPS, Kind, Node, Op
+from fwdgraph.ops.leaves import INPUT, PARAMETER, constant, scalar
+from fwdgraph.order import ordered
+from fwdgraph.shapes import Shape, show
+
+Builder = Callable[..., Node]
+Gradient = Callable[..., Any]
+
+
+class OpFunction(Protocol):
+    def __call__(self, *operands: Any, name: str | None = None, **options: Any) -> Node: ...
+
+
+def as_nodes(values: Sequence[Any], weak: bool = True) -> list[Node]:
+    """Make constants of what is not a node. As in NumPy, a Python number adapts to the other dtypes."""
+    strong = {
+        position: value if isinstance(value, Node) else constant(value)
+        for position, value in enumerate(values)
+        if not (weak and type(value) in (bool, int, float))
+    }
+    dtypes = [node.dtype for node in strong.values()]
+    return [strong[at] if at in strong else _adapted(value, dtypes) for at, value in enumerate(values)]
+
+
+def _adapted(number: float, dtypes: list[DType]) -> Node:
+    dtype = np.result_type(*dtypes, number)
+    for candidate in (dtype, INT64):  # so that pixels of uint8 can be divided by 256
+        try:
+            return scalar(number, candidate)
+        except OverflowError:
+            continue
+    raise DTypeError(f"the number {number} is too large for {dtype}")
+
+
+def apply(op: Op, build: Builder, values: Sequence[Any], name: str | None, weak: bool = True) -> Node:
+    """The node for `build(*values)`, which stands in a graph as one `op`, whatever it is made of."""
+    operands: list[Node] = []
+    try:
+        operands = as_nodes(values, weak)
+        if any(node.dtype.kind == "U" for node in operands):
+            raise DTypeError("text can only be an output of a graph")
+        result = build(*operands)
+    except FwdGraphError as error:
+        label = op.name if name is None else f"{op.name} {name!r}"
+        described = " and ".join(f"{node.dtype} {show(node.shape)}" for node in operands)
+        cause = error.__dict__.get("cause", str(error))  # the op that the user called, not one inside it
+        renamed = type(error)(f"{label} of {described}: {cause}" if operands else f"{label}: {cause}")
+        renamed.__dict__["cause"] = cause
+        raise renamed from None
+    if result.operation is op and result.inputs == tuple(operands):
+        return replace(result, given_name=name)
+    return Node(op, tuple(operands), result.shape, result.dtype, body=result, given_name=name)
+
+
+def primitive(
+    kind: Kind,
+    compute: Callable[..., Any],
+    gradient: Gradient | None,
+    *,
+    operands: int = 1,
+    weak: bool = True,
+) -> Callable[[Builder], OpFunction]:
+    """An op that each engine implements. Its function is the type rule, and returns `node_of(...)`."""
+    return lambda build: register(Op(build.__name__, kind, compute, gradient), build, operands, weak)
+
+
+def composite(
+    gradient: Gradient | None = None, *, operands: int = 1, weak: bool = True
+) -> Callable[[Builder], OpFunction]:
+    """An op made of other ops. It needs a gradient only where the chain rule would lose accuracy."""
+    return lambda build: register(Op(build.__name__, Kind.COMPOSITE, None, gradient), build, operands, weak)
+
+
+def node_of(op: str, inputs: Sequence[Node], shape: Shape, dtype: DType, /, **attrs: Any) -> Node:
+    return Node(OPS[op], tuple(inputs), shape, dtype, attrs)
+
+
+def register(op: Op, build: Builder, operands: int, weak: bool = True) -> OpFunction:
+    """The public function of a built-in op. The first `operands` arguments are values, the rest options."""
+    OPS[op.name] = op
+    signature = inspect.signature(build)
+
+    @functools.wraps(build)
+    def function(*args: Any, name: str | None = None, **keywords: Any) -> Node:
+        try:
+            bound = signature.bind(*args, **keywords)
+        except TypeError as error:
+            raise DTypeError(f"{op.name}: {error}") from None
+        bound.apply_defaults()
+        options = dict(list(bound.arguments.items())[operands:])
+        node = apply(op, functools.partial(build, **options), bound.args[:operands], name, weak)
+        return node if node.body is None else replace(node, attrs=options)
+
+    name_option = inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None)
+    function.__dict__["__signature__"] = signature.replace(
+        parameters=[*signature.parameters.values(), name_option]
+    )
+    return function
+
+
+def define_op(name: str, body: Builder, gradient: Gradient | None = None) -> OpFunction:
+    """Make an op of your own from existing ops. It runs, compiles, differentiates and draws as one node.
+
+    `body(*inputs, **options)` returns a node. `gradient(upstream, output, *inputs, **options)`, if given,
+    replaces the chain rule through the body, and returns one node or None for each input.
+    """
+    if not (isinstance(name, str) and name and callable(body) and (gradient is None or callable(gradient))):
+        raise DTypeError("define_op takes a name, a function and, optionally, a gradient function")
+    op = Op(name, Kind.COMPOSITE, None, gradient)
+
+    def function(*operands: Any, name: str | None = None, **options: Any) -> Node:
+        def build(*nodes: Node) -> Node:
+            result = body(*nodes, **options)
+            if not isinstance(result, Node):
+                raise DTypeError(f"the body must return one node, got {type(result).__name__}")
+            for inner in ordered([result], lambda node: () if node in nodes else node.inputs):
+                if inner.operation in (INPUT, PARAMETER) and inner not in nodes:
+                    raise GraphError(f"the body uses {inner.op} {inner.name!r}; pass that in as an operand")
+            return result
+
+        return replace(apply(op, build, operands, name), attrs=options)
+
+    function.__name__, function.__doc__ = name, body.__doc__
+    return function

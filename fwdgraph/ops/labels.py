@@ -1,0 +1,21 @@
+"""Class names as a result. Text can only leave a graph: no op computes with it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fwdgraph.errors import DTypeError
+from fwdgraph.node import Kind, Node
+from fwdgraph.ops.define import node_of, primitive
+from fwdgraph.ops.indexing import check_indices
+
+
+@primitive(Kind.INDEXING, lambda indices, names: np.array(names)[indices, ...], None, weak=False)
+def label(indices: Node, names: Sequence[str]) -> Node:
+    """The text in `names` at each index."""
+    if isinstance(names, str) or not len(names) or not all(isinstance(name, str) for name in names):
+        raise DTypeError("names must be a list of strings")
+    checked = check_indices(indices, len(names), wrap=False)
+    return node_of("label", [checked], indices.shape, np.array(names).dtype, names=tuple(map(str, names)))

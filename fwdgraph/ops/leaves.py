@@ -1,0 +1,75 @@
+"""Nodes that are computed from no other node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fwdgraph.arrays import INT64, DType, as_dtype, as_numbers, convert, read_only
+from fwdgraph.errors import DTypeError, ShapeError
+from fwdgraph.node import OPS, Kind, Node, Op
+from fwdgraph.shapes import Product, Size, as_shape, product, show
+
+INPUT = OPS["input"] = Op("input", Kind.LEAF)
+PARAMETER = OPS["parameter"] = Op("parameter", Kind.LEAF)
+CONSTANT = OPS["constant"] = Op("constant", Kind.LEAF)
+SIZE = OPS["size"] = Op("size", Kind.LEAF, lambda shape, dtype: np.asarray(shape[0], dtype))
+ARANGE = OPS["arange"] = Op("arange", Kind.LEAF, lambda shape: np.arange(shape[0], dtype=INT64))
+
+
+def input(name: str, shape: Any, dtype: Any = "float32", *, columns: Sequence[str] | None = None) -> Node:
+    """A value that is fed on each run. A string in `shape` is a size that may differ between runs.
+
+    With `columns`, the names along the last axis, a DataFrame is read by name.
+    """
+    try:
+        sizes, checked_dtype = as_shape(shape), as_dtype(dtype)
+    except (ShapeError, DTypeError) as error:
+        raise type(error)(f"input {name!r}: {error}") from None
+    if any(isinstance(size, Product) for size in sizes):
+        raise ShapeError(f"input {name!r}: a size is an int or one name, got {show(sizes)}")
+    if columns is not None and sizes[-1:] != (len(columns),):
+        raise ShapeError(f"input {name!r}: {len(columns)} column names do not fit the shape {show(sizes)}")
+    attrs = {} if columns is None else {"columns": tuple(map(str, columns))}
+    return Node(INPUT, (), sizes, checked_dtype, attrs, given_name=name)
+
+
+def parameter(value: Any, name: str | None = None) -> Node:
+    """A weight that training may change. It keeps a copy of `value`, with its dtype."""
+    return _holding(PARAMETER, value, name)
+
+
+def constant(value: Any, name: str | None = None) -> Node:
+    """A fixed value. Ops make one from any array or number that they are given."""
+    return _holding(CONSTANT, value, name)
+
+
+def _holding(op: Op, value: Any, name: str | None) -> Node:
+    what = f"{op.name} {name!r}" if name else f"a {op.name}"
+    array = as_numbers(value, what)
+    try:
+        dtype = as_dtype(array.dtype)
+    except DTypeError as error:
+        raise DTypeError(f"{what}: {error}") from None
+    copy = read_only(convert(array, dtype, what, copy=True))
+    return Node(op, (), copy.shape, dtype, {"value": copy}, given_name=name)
+
+
+def scalar(value: Any, dtype: DType) -> Node:
+    with np.errstate(over="ignore"):
+        return constant(np.asarray(value, dtype))
+
+
+def count(*sizes: Size, dtype: DType) -> Node:
+    """The product of `sizes` as a number, which for a free size is known only in a run."""
+    size = product(sizes)
+    if isinstance(size, int):
+        return scalar(size, dtype)
+    return Node(SIZE, (), (), dtype, {"shape": (size,), "dtype": dtype})
+
+
+def arange(size: Size) -> Node:
+    """0, 1, ... size - 1."""
+    return Node(ARANGE, (), (size,), INT64, {"shape": (size,)})

@@ -1,0 +1,59 @@
+"""Losses. Each is a scalar: the mean over the batch."""
+
+from __future__ import annotations
+
+from fwdgraph.errors import ShapeError
+from fwdgraph.node import Node
+from fwdgraph.ops.activations import log_softmax, softplus
+from fwdgraph.ops.define import composite
+from fwdgraph.ops.elementwise import equal, promoted, to_dtype, to_float, where
+from fwdgraph.ops.indexing import check_indices
+from fwdgraph.ops.leaves import arange, count
+from fwdgraph.ops.movement import reshape
+from fwdgraph.ops.reductions import mean, sum
+from fwdgraph.shapes import show
+
+
+def _paired(prediction: Node, target: Node) -> list[Node]:
+    if prediction.shape != target.shape:  # broadcasting would compare every row with every other
+        raise ShapeError("the prediction and the target must have the same shape")
+    prediction = to_float(prediction)
+    return promoted([prediction, target if target.dtype.kind == "f" else to_dtype(target, prediction.dtype)])
+
+
+def _weighted(weight: Node, cost: Node) -> Node:
+    """`weight * cost`, in which an infinite cost that has no weight counts as 0."""
+    return weight * where(equal(weight, 0) * equal(cost, float("inf")), 0, cost)
+
+
+@composite(operands=2)
+def mse(pred: Node, target: Node) -> Node:
+    """The mean of the squared differences."""
+    pred, target = _paired(pred, target)
+    error = pred - target
+    return mean(error * error)
+
+
+@composite(operands=2, weak=False)
+def cross_entropy(logits: Node, labels: Node) -> Node:
+    """The mean of `-log(softmax(logits))` at the true class. Classes lie along the last axis.
+
+    `labels` holds one integer for each row, or float probabilities in the shape of `logits`.
+    """
+    log_probabilities = log_softmax(logits)
+    rows, classes = logits.shape[:-1], logits.shape[-1]
+    if labels.dtype.kind == "f" and labels.shape == logits.shape:
+        costs = _weighted(labels, -log_probabilities)
+    elif labels.shape == rows:
+        true_class = reshape(check_indices(labels, classes, wrap=False), (*rows, 1))
+        costs = where(equal(true_class, arange(classes)), -log_probabilities, 0)
+    else:
+        raise ShapeError(f"expected integer labels {show(rows)}, or float probabilities {show(logits.shape)}")
+    return sum(costs) / count(*rows, dtype=costs.dtype)
+
+
+@composite(operands=2)
+def binary_cross_entropy(logits: Node, target: Node) -> Node:
+    """The mean cross entropy of `sigmoid(logits)` against targets from 0 to 1."""
+    logits, target = _paired(logits, target)
+    return mean(_weighted(target, softplus(-logits)) + _weighted(1 - target, softplus(logits)))

@@ -1,0 +1,84 @@
+"""Ops that combine the elements along some axes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fwdgraph.arrays import INT64
+from fwdgraph.errors import ShapeError
+from fwdgraph.node import Kind, Node
+from fwdgraph.ops.define import composite, node_of, primitive
+from fwdgraph.ops.elementwise import cast, equal, float_or_double, to_dtype
+from fwdgraph.ops.leaves import count
+from fwdgraph.ops.movement import broadcast_to, reshape, to_shape
+from fwdgraph.shapes import Shape, from_end
+
+Axes = tuple[int, ...]
+
+
+def _axes(x: Node, axis: Any) -> Axes:
+    given = range(x.ndim) if axis is None else axis if isinstance(axis, tuple | list) else [axis]
+    axes = tuple(sorted(from_end(each, x.ndim) for each in given))
+    if len(set(axes)) < len(axes):
+        raise ShapeError(f"axis {axis} repeats an axis")
+    return axes
+
+
+def reduced_shape(shape: Shape, axes: Axes, keepdims: bool = True) -> Shape:
+    sizes = enumerate(shape, -len(shape))
+    return tuple(1 if axis in axes else size for axis, size in sizes if keepdims or axis not in axes)
+
+
+def _reduce(op: str, x: Node, axis: Any, keepdims: bool) -> Node:
+    axes = _axes(x, axis)
+    if op != "sum" and any(x.shape[each] == 0 for each in axes):
+        raise ShapeError("an empty axis has no largest or smallest element")
+    return node_of(
+        op, [x], reduced_shape(x.shape, axes, keepdims), x.dtype, axis=axes, keepdims=bool(keepdims)
+    )
+
+
+def _sum_gradient(g: Node, y: Node, x: Node, axis: Axes, keepdims: bool) -> Node:
+    return broadcast_to(to_shape(g, reduced_shape(x.shape, axis)), x.shape)
+
+
+def _extreme_gradient(g: Node, y: Node, x: Node, axis: Axes, keepdims: bool) -> Node:
+    kept = reduced_shape(x.shape, axis)
+    winners = cast(equal(x, to_shape(y, kept)), x.dtype)
+    return winners * (to_shape(g, kept) / sum(winners, axis, keepdims=True))  # ties share equally
+
+
+@primitive(Kind.REDUCE, np.add.reduce, _sum_gradient)
+def sum(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+    """The sum over one axis, a tuple of axes or, by default, all."""
+    return _reduce("sum", to_dtype(x, np.zeros(0, x.dtype).sum().dtype), axis, keepdims)
+
+
+@primitive(Kind.REDUCE, np.maximum.reduce, _extreme_gradient)
+def max(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+    """The largest element, or NaN if there is one."""
+    return _reduce("max", x, axis, keepdims)
+
+
+@primitive(Kind.REDUCE, np.minimum.reduce, _extreme_gradient)
+def min(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+    """The smallest element, or NaN if there is one."""
+    return _reduce("min", x, axis, keepdims)
+
+
+@primitive(Kind.REDUCE, lambda x, axis, keepdims: x.argmax(axis[0], keepdims=keepdims), None)
+def argmax(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
+    """The index of the first NaN, or else of the first largest element."""
+    if axis is None:
+        return to_shape(argmax(reshape(x, -1), 0), (1,) * x.ndim if keepdims else ())
+    largest = _reduce("max", x, from_end(axis, x.ndim), keepdims)
+    return node_of("argmax", [x], largest.shape, INT64, **largest.attrs)
+
+
+@composite()
+def mean(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+    """The mean over one axis, a tuple of axes or, by default, all."""
+    x = to_dtype(x, float_or_double(x.dtype))
+    return sum(x, axis, keepdims) / count(*(x.shape[each] for each in _axes(x, axis)), dtype=x.dtype)

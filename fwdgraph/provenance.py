@@ -1,0 +1,44 @@
+"""Where a node comes from: the line of the user's code that built it, and the scope that it was built in."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+from typing import NamedTuple
+
+from fwdgraph.errors import DTypeError
+
+current_scope: ContextVar[tuple[str, ...]] = ContextVar("scope", default=())
+
+
+class Origin(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def user_line() -> Origin | None:
+    """The innermost line on the call stack that is not in this library."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if not frame.f_globals.get("__name__", "").startswith(("fwdgraph.", "dataclasses")):
+            return Origin(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+@contextmanager
+def scope(name: str) -> Iterator[None]:
+    """Nodes built inside this `with` block form a group, which is drawn as one box. Scopes nest."""
+    if not (isinstance(name, str) and name):
+        raise DTypeError(f"a scope's name is a non-empty string, got {name!r}")
+    token = current_scope.set((*current_scope.get(), name))
+    try:
+        yield
+    finally:
+        current_scope.reset(token)

@@ -1,0 +1,139 @@
+"""A run is one forward pass, with the value of every node kept."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fwdgraph.arrays import Array, convert, read_only
+from fwdgraph.autodiff import gradient_parents
+from fwdgraph.errors import FwdGraphError, GraphError, ShapeError
+from fwdgraph.executor import Schedule, Values
+from fwdgraph.feeds import fitted
+from fwdgraph.graph import Graph
+from fwdgraph.node import Node
+from fwdgraph.ops.leaves import INPUT, PARAMETER
+from fwdgraph.order import downstream, ordered, sources_of, with_bodies
+from fwdgraph.shapes import free_names, show
+
+if TYPE_CHECKING:
+    from fwdgraph.backward import Gradients
+
+
+def forward(graph: Graph, /, *feeds: Any, **named: Any) -> Run:
+    """Run the graph on feeds given by position or by name, and keep every node's value."""
+    arrays, sizes, single_row = graph.signature.bind(feeds, named, copy=True)
+    known = graph.parameter_values()
+    known.update(zip(graph.inputs, arrays))
+    return Run(graph, _evaluate(graph, graph.derived(_forward_schedule), known, sizes), sizes, single_row)
+
+
+def _cached_nodes(graph: Graph) -> list[Node]:
+    """The graph's nodes, and those inside its composites that a backward pass would read."""
+    return ordered(graph.nodes, gradient_parents)
+
+
+def _forward_schedule(graph: Graph) -> Schedule:
+    return Schedule(_cached_nodes(graph), {*graph.inputs, *graph.parameter_values()})
+
+
+def _evaluate(graph: Graph, schedule: Schedule, known: Values, sizes: dict[str, int]) -> Values:
+    values: Values = {}
+    try:
+        return schedule.run(known, sizes, values)
+    except (ValueError, IndexError) as error:
+        node = next(node for node in graph.nodes if node not in values)
+        kind = type(error) if isinstance(error, FwdGraphError) else ShapeError
+        raise kind(f"{node.op} {graph.name_of(node)!r}: {error}") from None
+
+
+class Run:
+    """The values of one forward pass. It never changes, and the arrays that it gives are read-only."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        values: Values,
+        sizes: dict[str, int],
+        single_row: bool,
+        overridden: frozenset[Node] = frozenset(),
+    ) -> None:
+        self.graph = graph
+        self._values, self._sizes, self._single_row, self._overridden = values, sizes, single_row, overridden
+
+    def __getitem__(self, key: str | Node) -> Array:
+        """The value of a node, given by its name or itself."""
+        node = self.graph[key]
+        return self._as_fed(node, self._values[node])
+
+    def __contains__(self, key: object) -> bool:
+        return key in self.graph
+
+    def _as_fed(self, node: Node, value: Array) -> Array:
+        return read_only(value[0] if self._single_row and node in self.graph.batched else value)
+
+    @property
+    def outputs(self) -> tuple[Array, ...]:
+        return tuple(self[node] for node in self.graph.outputs)
+
+    @property
+    def output(self) -> Array:
+        """The value of the only output."""
+        outputs = self.graph.outputs
+        if len(outputs) > 1:
+            raise GraphError(f"the graph has {len(outputs)} outputs; use run.outputs or run[name]")
+        return self._as_fed(outputs[0], self._values[outputs[0]])
+
+    def update(self, changes: Mapping[Any, Any]) -> Run:
+        """A new run in which these nodes have these values. Only what depends on them is computed again.
+
+        A node that is overridden stays so in later updates.
+        """
+        graph = self.graph
+        given = {graph[key]: value for key, value in changes.items()}
+        pinned = self._overridden | {node for node in given if node.operation not in (INPUT, PARAMETER)}
+        # Free sizes are read afresh, first from the values that stay, so that a new one must agree.
+        staying = {node: self._values[node] for node in (*graph.inputs, *pinned) if node not in given}
+        known: Values = {}
+        sizes: dict[str, int] = {}
+        bare_rows = []
+        for node in sorted(
+            {*staying, *given}, key=lambda x: (x.operation is not INPUT, x in given, x.serial)
+        ):
+            what = f"{node.op} {graph.name_of(node)!r}"
+            array = convert(given[node], node.dtype, what, copy=True) if node in given else staying[node]
+            known[node] = fitted(array, node.shape, sizes, what, node in graph.batched)
+            if node in given and node in graph.batched and node.operation is INPUT:
+                bare_rows.append(array.ndim < node.ndim)
+        resized = frozenset(name for name in sizes if sizes[name] != self._sizes[name])
+        schedule, stale = graph.derived(_update_schedule, frozenset(given), pinned, resized)
+        known = {**{node: value for node, value in self._values.items() if node not in stale}, **known}
+        single_row = all(bare_rows) if bare_rows else self._single_row
+        return Run(graph, _evaluate(graph, schedule, known, sizes), sizes, single_row, pinned)
+
+    def __repr__(self) -> str:
+        outputs = (f"{self.graph.name_of(node)} {show(self[node].shape)}" for node in self.graph.outputs)
+        return f"<Run of {len(self.graph.nodes)} nodes: {', '.join(outputs)}>"
+
+    if TYPE_CHECKING:  # attached in wiring.py, since their modules are built on this one
+
+        def backward(self, upstream: Any = None) -> Gradients: ...
+        def to_dot(self, **options: Any) -> Any: ...
+        def render(self, path: str | PathLike[str], **options: Any) -> Path: ...
+        def explain(self, **options: Any) -> str: ...
+        def summary(self) -> str: ...
+        def first_nonfinite(self) -> Any: ...
+
+
+def _update_schedule(
+    graph: Graph, changed: frozenset[Node], pinned: frozenset[Node], resized: frozenset[str]
+) -> tuple[Schedule, set[Node]]:
+    order = with_bodies(graph.nodes)
+    primitives = (node for node in order if node.body is None and node not in pinned)
+    sized = [node for node in primitives if resized.intersection(free_names(node.attrs.get("shape", ())))]
+    stale = downstream(order, [*changed, *sized], lambda node: () if node in pinned else sources_of(node))
+    stale -= changed
+    cached = _cached_nodes(graph)
+    return Schedule(cached, set(cached) - stale), stale
