@@ -1,0 +1,147 @@
+"""What is written in a box of the op graph, and in its tooltip."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from fwdgraph.arrays import Array
+from fwdgraph.draw import markup, style
+from fwdgraph.draw.markup import shortened, text
+from fwdgraph.draw.outline import Box
+from fwdgraph.draw.scene import Scene
+from fwdgraph.draw.tensors import portrait
+from fwdgraph.inspect.numbers import counted, number, statistics
+from fwdgraph.node import Node
+from fwdgraph.shapes import show
+
+MOST_NOTES = 5
+# Arrows do not tell which operand is which, so these ops spell out their call.
+_ORDERED = {"subtract", "divide", "floor_divide", "power", "where"} | {
+    "less", "less_equal", "greater", "greater_equal"
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Cards:
+    scene: Scene
+    minor: set[Node]  # leaves with no box of their own
+    brief: bool
+
+    def role(self, box: Box) -> str:
+        node = box.nodes[-1]
+        if box.title is not None:
+            return "group"
+        if node in self.scene.graph.outputs:
+            return "output"
+        return node.op if node.op in ("input", "parameter", "constant") else "op"
+
+    def parts(self, box: Box) -> list[str]:
+        """The lines of a box from the top. A group shows the value of its last node."""
+        node = box.nodes[-1]
+        details = self._about_node(box) if box.title is None else self._about_group(box)
+        notes = [f"← {self._title(source)}" for source in box.distant]
+        if box.title is None:
+            notes += [self._note(leaf) for leaf in dict.fromkeys(node.inputs) if self._is_noted(leaf)]
+        if len(notes) > MOST_NOTES:
+            notes[MOST_NOTES - 1 :] = [f"and {len(notes) - MOST_NOTES + 1:,} more"]
+        lines = [text(line, style.SMALL, style.MUTED) for line in (*details, *notes)]
+        return [text(self._title(box), style.NORMAL + 1, bold=True), *lines, *self._numbers(node)]
+
+    def is_faulty(self, box: Box) -> bool:
+        arrays = (each for node in box.nodes for each in (self.scene.value(node), self.scene.gradient(node)))
+        return any(x is not None and x.dtype.kind == "f" and not np.isfinite(x).all() for x in arrays)
+
+    def tooltip(self, box: Box) -> Iterator[str]:
+        node, name = box.nodes[-1], self.scene.name
+        if box.title is not None:
+            yield "/".join((*box.scope, box.title))
+            yield f"from {name(box.nodes[0])} to {name(node)}"
+            yield _census(box.nodes, 12)
+            return
+        options = (f"{key}={value!r}" for key, value in node.attrs.items() if key != "value")
+        yield f"{name(node)} = {node.op}({', '.join([*map(name, node.inputs), *options])})"
+        yield f"{node.dtype.name} {show(node.shape)}"
+        for each in [node, *(leaf for leaf in node.inputs if leaf in self.minor)][: MOST_NOTES + 1]:
+            for what, array in (("", self._value(each)), ("gradient at ", self.scene.gradient(each))):
+                if array is not None:
+                    yield f"{what}{name(each)}: {_in_words(array)}"
+
+    def _title(self, box: Box) -> str:
+        return self._short_name(box.nodes[0]) if box.title is None else shortened(box.title)
+
+    def _short_name(self, node: Node) -> str:
+        """The name without the path that the boxes around it already show."""
+        name = self.scene.name(node)
+        return shortened(name.removeprefix(f"/{'/'.join(node.scope)}/") or name)
+
+    def _about_node(self, box: Box) -> list[str]:
+        node = box.nodes[0]
+        what = self._call(node) if node.op in _ORDERED or any(map(self._is_number, node.inputs)) else node.op
+        what = shortened(what, 48)
+        return [f"output: {what}" if self.role(box) == "output" else what, self._type(node)]
+
+    def _about_group(self, box: Box) -> list[str]:
+        return [f"{counted(len(box.nodes), 'node')}", _census(box.nodes, 3), self._type(box.nodes[-1])]
+
+    def _type(self, node: Node) -> str:
+        """The shape, and the dtype if that is not a float."""
+        shape = self.scene.shape(node)
+        dtype = {"f": "", "U": "text "}.get(node.dtype.kind, f"{node.dtype} ")
+        return shortened(dtype + (show(shape) if shape else "scalar"), 48)
+
+    def _call(self, node: Node) -> str:
+        others = [x for x in node.inputs if not self._is_number(x)]
+
+        def operand(x: Node) -> str:
+            if self._is_number(x):
+                return number(self._value(x))
+            return "·" if len(others) == 1 else shortened(self._short_name(x), 16)
+
+        return f"{node.op}({', '.join(map(operand, node.inputs))})"
+
+    def _value(self, node: Node) -> Array | None:
+        """A constant is known without a run."""
+        return (
+            node.attrs["value"]
+            if self.scene.run is None and node.op == "constant"
+            else self.scene.value(node)
+        )
+
+    def _is_number(self, node: Node) -> bool:
+        return node in self.minor and node.op == "constant" and not node.shape
+
+    def _is_noted(self, node: Node) -> bool:
+        return node in self.minor and not self._is_number(node)
+
+    def _note(self, leaf: Node) -> str:
+        return f"▪ {shortened(self._short_name(leaf), 28)} {show(leaf.shape)}"
+
+    def _numbers(self, node: Node) -> list[str]:
+        value, gradient, image = self._value(node), self.scene.gradient(node), self.scene.images.get(node)
+        if value is None:
+            return []
+        shown = portrait(value, style.INK, image, self.brief)
+        if gradient is not None:
+            headed = [
+                [text("value", style.SMALL - 1, style.MUTED), shown],
+                [
+                    text("gradient", style.SMALL - 1, style.PURPLE),
+                    portrait(gradient, style.PURPLE, image, self.brief),
+                ],
+            ]
+            shown = markup.beside([markup.stack(column, 0) for column in headed], gap=12, valign="top")
+        return ["", shown]
+
+
+def _census(nodes: list[Node], most: int) -> str:
+    ops = Counter(node.op for node in nodes if node.inputs).most_common()
+    listed = [shortened(op, 20) if count == 1 else f"{count} {shortened(op, 20)}" for op, count in ops[:most]]
+    return ", ".join(listed + ["…"] * (len(ops) > most))
+
+
+def _in_words(array: Array) -> str:
+    return ", ".join(number(x, 7) for x in array.flat) if 0 < array.size <= 10 else str(statistics(array))

@@ -1,0 +1,141 @@
+"""The op graph: a box for each node, and an arrow for each operand."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import graphviz
+
+from fwdgraph.draw import markup, style
+from fwdgraph.draw.cards import Cards
+from fwdgraph.draw.coloring import Figures, Scale, figures_of
+from fwdgraph.draw.outline import Box, Scope, closed_scopes, columns, minor_leaves, neighbourhood, outline
+from fwdgraph.draw.scene import Scene, whole_number
+from fwdgraph.errors import GraphError
+from fwdgraph.inspect.numbers import counted
+from fwdgraph.node import Node
+
+WIDEST = 8  # columns; a longer graph runs down the page
+DEEPEST = 12  # scopes inside scopes
+CROWD = 120  # boxes; more are drawn briefly, and laid out with less care
+_HASTY = {"splines": "line", "nslimit": "1", "nslimit1": "1", "mclimit": "0.1", "remincross": "false"}
+
+
+def draw_operations(
+    scene: Scene,
+    *,
+    color: Any = None,
+    collapse: Any = None,
+    around: str | Node | None = None,
+    radius: int = 2,
+    direction: str | None = None,
+    limit: int | None = None,
+) -> graphviz.Digraph:
+    graph = scene.graph
+    if direction not in (None, "LR", "TB"):
+        raise GraphError(f"direction= is 'LR' (left to right) or 'TB' (top to bottom), got {direction!r}")
+    figures = None if color is None else figures_of(scene, color)
+    centre = [] if around is None else [graph[around]]
+    nodes = (
+        neighbourhood(graph, centre[0], whole_number(radius, "radius", 0)) if centre else list(graph.nodes)
+    )
+    featured = {*graph.inputs, *graph.outputs, *scene.images, *centre}
+    # Whoever colours by gradient, or by a figure of their own, is looking at the weights too.
+    weights = {node for node in nodes if node.op == "parameter" and figures and figures.by_node.get(node)}
+    minor = minor_leaves(nodes, featured | weights)
+    major = [node for node in nodes if node not in minor]
+    limit = None if limit is None else whole_number(limit, "limit", 3)
+    boxes = outline(major, closed_scopes(major, collapse), featured, limit)
+
+    crowded = len(boxes) > CROWD
+    dot = style.canvas(
+        rankdir=direction or ("LR" if len(set(columns(boxes).values())) <= WIDEST else "TB"),
+        ranksep="0.28",
+        nodesep="0.2",
+        newrank="true",
+        **(_HASTY if crowded else {}),
+    )
+    ids = {box: f"n{index}" for index, box in enumerate(boxes)}
+    scale = Scale(x for box in boxes if figures and (x := figures.of(box.nodes)) is not None)
+    cards = Cards(scene, minor, brief=crowded)
+    _add_boxes(dot, {box: (ids[box], _attributes(box, cards, figures, scale)) for box in boxes})
+    for box in boxes:
+        for source in box.sources:
+            # With its heavier arrows, the path of the data runs straight and the weights join from the side.
+            dot.edge(
+                ids[source], ids[box], weight="1" if cards.role(source) in ("parameter", "constant") else "4"
+            )
+    if centre:
+        _mark_cuts(dot, scene, set(nodes), ids)
+
+    caption = [scale.legend(figures)] if figures else []
+    if len(nodes) < len(graph.nodes):
+        words = f"{len(nodes):,} of {counted(len(graph.nodes), 'node')}, around {scene.name(centre[0])}"
+        caption.append(markup.text(markup.shortened(words, 80), style.SMALL, style.MUTED))
+    if caption:
+        dot.attr(label=markup.label(markup.stack([markup.text(" ", style.SMALL), *caption])))
+    return dot
+
+
+def _attributes(box: Box, cards: Cards, figures: Figures | None, scale: Scale) -> dict[str, str]:
+    look, parts = style.LOOKS[cards.role(box)], cards.parts(box)
+    if figures:
+        figure = figures.of(box.nodes)
+        look = look._replace(fill=style.PAPER if figure is None else scale.color(figure))
+        if figure is not None:
+            parts += ["", markup.text(figures.spell(figure), bold=True)]
+    if cards.is_faulty(box):
+        look = look._replace(border=style.ALARM, pen=2.6)
+    return {
+        "label": markup.label(markup.stack(parts)),
+        "tooltip": markup.tooltip(cards.tooltip(box)),
+        "style": look.style,
+        "fillcolor": look.fill,
+        "color": look.border,
+        "penwidth": str(look.pen),
+    }
+
+
+def _add_boxes(dot: graphviz.Digraph, boxes: dict[Box, tuple[str, dict[str, str]]]) -> None:
+    """Put each box in the cluster of its scope, and then each cluster in its parent."""
+    clusters: dict[Scope, graphviz.Digraph] = {(): dot}
+    for box, (name, attributes) in boxes.items():
+        scope = box.scope[:DEEPEST]
+        for depth in range(1, len(scope) + 1):
+            if scope[:depth] not in clusters:
+                clusters[scope[:depth]] = _cluster(len(clusters), scope[:depth])
+        clusters[scope].node(name, **attributes)
+    for scope in sorted(filter(None, clusters), key=len, reverse=True):
+        clusters[scope[:-1]].subgraph(clusters[scope])
+
+
+def _cluster(index: int, scope: Scope) -> graphviz.Digraph:
+    attributes = {
+        "label": markup.label(markup.text(markup.shortened(scope[-1]), color=style.MUTED, bold=True)),
+        "tooltip": markup.tooltip(["/".join(scope)]),
+        "labeljust": "l",
+        "style": "rounded,filled",
+        "color": style.FAINT,
+        "fillcolor": style.PANELS[(len(scope) - 1) % 2],
+        "margin": "10",
+    }
+    return graphviz.Digraph(f"cluster_{index}", graph_attr=attributes)
+
+
+def _mark_cuts(dot: graphviz.Digraph, scene: Scene, shown: set[Node], ids: dict[Box, str]) -> None:
+    """A dashed arrow wherever the graph goes on beyond the picture."""
+    home = {node: name for box, name in ids.items() for node in box.nodes}
+    beyond: dict[tuple[str, str], set[Node]] = defaultdict(set)
+    for node in scene.graph.nodes:
+        for operand in node.inputs:
+            if node in home and operand not in shown:
+                beyond[home[node], "before"].add(operand)
+            elif operand in home and node not in shown:
+                beyond[home[operand], "after"].add(node)
+    for (name, side), nodes in beyond.items():
+        stub = f"{name}_{side}"
+        words = markup.text(f"{len(nodes):,} more", style.SMALL, style.MUTED)
+        names = sorted(map(scene.name, nodes))[:10]
+        dot.node(stub, markup.label(words), shape="none", margin="0.04", tooltip=markup.tooltip(names))
+        dot.edge(*((stub, name) if side == "before" else (name, stub)), style="dashed")

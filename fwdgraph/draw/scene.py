@@ -1,0 +1,96 @@
+"""What a picture is of: a graph, and perhaps the values and gradients of a pass through it."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from fwdgraph.arrays import Array
+from fwdgraph.backward import Gradients
+from fwdgraph.errors import DTypeError, GraphError, ShapeError
+from fwdgraph.graph import Graph
+from fwdgraph.node import Node
+from fwdgraph.order import ordered
+from fwdgraph.run import Run
+from fwdgraph.shapes import Shape, show
+
+Subject: TypeAlias = Node | Graph | Run | Gradients
+
+
+@dataclass(frozen=True)
+class Scene:
+    graph: Graph
+    run: Run | None = None
+    gradients: Gradients | None = None
+    images: dict[Node, tuple[int, ...]] = field(default_factory=dict)
+
+    def name(self, node: Node) -> str:
+        return self.graph.name_of(node)
+
+    def value(self, node: Node) -> Array | None:
+        return None if self.run is None else self.run[node]
+
+    def gradient(self, node: Node) -> Array | None:
+        return (
+            None if self.gradients is None else self.gradients.get(node) if node in self.gradients else None
+        )
+
+    def shape(self, node: Node) -> Shape:
+        return node.shape if self.run is None else self.run[node].shape
+
+
+def scene_of(subject: Subject, gradients: Gradients | None, images: Mapping[Any, Any] | None) -> Scene:
+    if isinstance(subject, Gradients):
+        scene = Scene(subject.run.graph, subject.run, subject)
+    elif isinstance(subject, Run):
+        scene = Scene(subject.graph, subject)
+    elif isinstance(subject, Graph | Node):
+        scene = Scene(subject if isinstance(subject, Graph) else _graph_behind(subject))
+    else:
+        raise DTypeError(f"can draw a node, a graph, a run or its gradients, got {type(subject).__name__}")
+    if gradients is not None:
+        if not isinstance(gradients, Gradients) or gradients.run is not scene.run:
+            raise GraphError("gradients= takes the result of backward() on the run that is drawn")
+        scene = replace(scene, gradients=gradients)
+    if images is not None:
+        if not isinstance(images, Mapping):
+            raise DTypeError(f"images= maps nodes to shapes, as in {{'x': (28, 28)}}, got {images!r}")
+        shapes = {scene.graph[key]: _image_shape(scene, scene.graph[key], images[key]) for key in images}
+        scene = replace(scene, images=shapes)
+    return scene
+
+
+def whole_number(value: Any, option: str, smallest: int) -> int:
+    if not hasattr(value, "__index__") or value < smallest:
+        raise GraphError(f"{option}= is a whole number, {smallest} or more, got {value!r}")
+    return operator.index(value)
+
+
+def _graph_behind(node: Node) -> Graph:
+    """A graph of copies. The nodes themselves would keep the automatic names that it hands out."""
+    copies: dict[Node, Node] = {}
+    for each in ordered([node]):
+        copies[each] = replace(each, inputs=tuple(copies[operand] for operand in each.inputs))
+        copies[each].naming.name = each.naming.name
+    return Graph(copies[node])
+
+
+def _image_shape(scene: Scene, node: Node, given: Any) -> tuple[int, ...]:
+    sizes = (
+        tuple(whole_number(size, "a size in images", 1) for size in given)
+        if isinstance(given, tuple | list)
+        else ()
+    )
+    if not (len(sizes) == 2 or (len(sizes) == 3 and {1, 3} & {sizes[0], sizes[2]})):
+        raise ShapeError(f"an image is (height, width), with 1 or 3 channels first or last, got {given!r}")
+    shape = scene.shape(node)
+    tails = (shape[start:] for start in range(len(shape)))
+    counts = [math.prod(map(int, map(str, tail))) for tail in tails if all(isinstance(n, int) for n in tail)]
+    if node.dtype.kind == "U" or math.prod(sizes) not in counts:
+        raise ShapeError(
+            f"{scene.name(node)!r} of shape {show(shape)} holds no images of shape {show(sizes)}"
+        )
+    return sizes
