@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from fwdgraph.graph import Graph
+from fwdgraph.inspect.health import diagnosis
 from fwdgraph.inspect.inside import flops
+from fwdgraph.inspect.nonfinite import first_nonfinite
+from fwdgraph.inspect.numbers import number, statistics
 from fwdgraph.inspect.text import abridged, listed_nodes, table
 from fwdgraph.node import Node
+from fwdgraph.run import Run
 from fwdgraph.shapes import free_names, show
 
 
@@ -28,3 +32,21 @@ def graph_summary(graph: Graph, *, limit: int | None = 200) -> str:
     if others := [f"{name} = 1" for name in sizes if name != graph.signature.batch]:
         lines.append(f"FLOPs are counted for {', '.join(others)}.")
     return "\n".join(lines)
+
+
+def run_summary(run: Run, *, limit: int | None = 200) -> str:
+    """A table of the values at up to `limit` nodes, and then what looks wrong at any node."""
+    graph = run.graph
+
+    def row(node: Node) -> list[str]:
+        found = statistics(run[node])
+        figures = ("" if x is None else number(x) for x in (found.min, found.max, found.mean, found.std))
+        zeros = f"{found.zeros / found.size:.0%}" if found.zeros else ""
+        nonfinite = f"{found.nans + found.infinities:,}" if found.nans or found.infinities else ""
+        return [graph.name_of(node), node.op, show(run[node].shape), *figures, zeros, nonfinite]
+
+    header = ["node", "op", "shape", "min", "max", "mean", "std", "zeros", "not finite"]
+    values = table(header, abridged(listed_nodes(graph), limit, row), text_columns=3)
+    found = [first_nonfinite(run), *(diagnosis(run, node) for node in graph.nodes)]
+    findings = abridged(list(filter(None, found)), limit, lambda finding: [str(finding)])
+    return "\n\n".join([values, *(text for (text,) in findings)])

@@ -1,0 +1,69 @@
+"""Telling a deliberate infinity, such as the -inf of an attention mask, from a fault.
+
+A feed or a weight is judged by its use: its -inf is a mask if all that ever reads it, such as softmax,
+gives that a meaning. A computed infinity is a mask's if it only hands on that of an operand.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from fwdgraph.arrays import Array
+from fwdgraph.executor import Values
+from fwdgraph.graph import Graph
+from fwdgraph.inspect.inside import users_of
+from fwdgraph.node import Kind, Node
+from fwdgraph.order import ordered
+from fwdgraph.run import Run
+
+COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal"})
+_READERS = COMPARISONS | {"softmax", "log_softmax", "exp", "max", "argmax"}  # -inf is "leave this out"
+_APPLIERS = frozenset({"add", "where", "minimum"})  # these put a mask on scores
+_CARRIERS = _APPLIERS | {"subtract", "multiply", "divide", "cast", "take"}
+_BOUNDS = COMPARISONS | {"clip", "maximum", "minimum", "where"}
+
+
+def is_deliberate(run: Run, node: Node) -> bool:
+    """Whether what is not finite in a given value, or in the log of zeros and ones, is meant to be so."""
+    graph, value = run.graph, run[node]
+    if node.op == "constant":
+        users = graph.derived(users_of)[node]
+        if users and (not node.shape or all(user.op in _BOUNDS for user in users)):
+            return True
+    if not (np.isfinite(value) | (value == -np.inf)).all():
+        return False
+    only_a_mask = not node.inputs and node.op != "parameter" and ((value == 0) | (value == -np.inf)).all()
+    return node not in graph.derived(_misread, _READERS | _APPLIERS if only_a_mask else _READERS)
+
+
+def _misread(graph: Graph, readers: frozenset[str]) -> set[Node]:
+    """The nodes from which a -inf would get to a final result or to other arithmetic, past all `readers`."""
+
+    def parents(node: Node) -> tuple[Node, ...]:
+        return () if not node.inputs else node.inputs if node.op in readers else node.sources
+
+    users = graph.derived(users_of)
+    found = {output for output in graph.outputs if not users[output]}
+    for node in reversed(ordered(graph.nodes, parents)):
+        carries = node.body is not None or node.kind is Kind.MOVEMENT or node.op in _CARRIERS
+        if node.op not in readers and (node in found or not carries):
+            found.update(parents(node))
+    return found
+
+
+def faults_made(step: Node, values: Values) -> Array:
+    """The elements of a primitive's value that are NaN, or infinite without an operand being so there."""
+    value = values[step]
+    if step.kind is Kind.ELEMENTWISE:
+        inherited = functools.reduce(np.logical_or, (np.isinf(values[operand]) for operand in step.inputs))
+    else:
+        inherited = step.kind is not Kind.MATMUL and step.op not in ("sum", "scatter_add")
+    return np.asarray(np.isnan(value) | (np.isinf(value) & np.logical_not(inherited)))
+
+
+def has_fully_masked_row(step: Node, values: Values) -> bool:
+    if step.op not in ("softmax", "log_softmax") or "axis" not in step.attrs:
+        return False
+    return bool(np.all(values[step.inputs[0]] == -np.inf, axis=step.attrs["axis"]).any())

@@ -1,0 +1,221 @@
+"""Finding the node that made the first NaN or infinity of a pass."""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fwdgraph.arrays import Array
+from fwdgraph.backward import Gradients
+from fwdgraph.inspect.arithmetic import worked
+from fwdgraph.inspect.explain import formula
+from fwdgraph.inspect.inside import (
+    Index,
+    Working,
+    as_fed,
+    backward_working,
+    first_index,
+    forward_working,
+    varying_floats,
+    with_batch_axis,
+)
+from fwdgraph.inspect.masks import COMPARISONS, faults_made, has_fully_masked_row, is_deliberate
+from fwdgraph.inspect.numbers import number
+from fwdgraph.inspect.text import subscript
+from fwdgraph.node import Node
+from fwdgraph.order import ordered
+from fwdgraph.provenance import Origin
+from fwdgraph.run import Run
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NonFinite:
+    """Where a NaN or an infinity began. Its text says so in whole sentences."""
+
+    node: Node
+    index: Index  # into the node's value, or in a backward pass into the gradient at `gradient_of`
+    value: float
+    operands: dict[str, Array]
+    message: str
+    gradient_of: Node | None = None
+
+    @property
+    def origin(self) -> Origin | None:
+        """The line of code that built the node."""
+        return self.node.origin
+
+    def __repr__(self) -> str:
+        if self.origin is None:
+            return self.message
+        code = linecache.getline(*self.origin).strip()
+        return f"{self.message} The node was built at {self.origin}" + (f": `{code}`." if code else ".")
+
+
+def first_nonfinite(source: Run | Gradients, /) -> NonFinite | None:
+    """The node that made the first NaN or infinity, or None if there is none but those of masks."""
+    if isinstance(source, Gradients):
+        return _backward_fault(source)
+    spoiled = _spoiled(source)
+    harmful = _not_discarded(source, spoiled)
+    if fault := next(_forward_faults(source, harmful), None) or _infinite_output(source):
+        return fault
+    if fault := next(_forward_faults(source, spoiled - harmful), None):
+        note = "The forward pass discards it later, but it can still spoil gradients."
+        return replace(fault, message=f"{fault.message} {note}")
+    return None
+
+
+def _is_finite(array: Any) -> bool:
+    return array.dtype.kind != "f" or bool(np.isfinite(array).all())
+
+
+def _spoiled(run: Run) -> set[Node]:
+    return {node for node in run.graph.nodes if not _is_finite(run[node])}
+
+
+def _not_discarded(run: Run, spoiled: set[Node]) -> set[Node]:
+    """The spoiled nodes, less those that end in a branch not taken, as in `where(x > 0, log(x), 0)`."""
+    used = set(run.graph.outputs)
+    for node in reversed(run.graph.nodes):
+        if node in run.overridden or node.op in COMPARISONS:
+            continue
+        if node.op == "where":
+            condition = with_batch_axis(run, node.inputs[0])
+            for branch, taken in zip(node.inputs[1:], (condition, ~condition)):
+                if node in used and not _is_finite(np.where(taken, with_batch_axis(run, branch), 0)):
+                    used.add(branch)
+        elif node in used or node not in spoiled:
+            used.update(node.inputs)
+    return spoiled & used
+
+
+def _forward_faults(run: Run, suspects: set[Node]) -> Iterator[NonFinite]:
+    for node in filter(suspects.__contains__, run.graph.nodes):
+        if node in run.overridden or not node.inputs:
+            if not is_deliberate(run, node):
+                yield _given_fault(run, node)
+        elif not (_is_log_of_flags(run, node) and is_deliberate(run, node)):
+            yield from _computed_faults(run, node)
+
+
+def _is_log_of_flags(run: Run, node: Node) -> bool:
+    """`log(keep)` is one way to turn zeros and ones into a mask."""
+    return node.op == "log" and bool(np.isin(run[node.inputs[0]], (0, 1)).all())
+
+
+def _given_fault(run: Run, node: Node) -> NonFinite:
+    value = run[node]
+    index = first_index(np.isnan(value) if np.isnan(value).any() else np.isinf(value))
+    name, count = run.graph.name_of(node), np.count_nonzero(~np.isfinite(value))
+    subject = f"The value that update gave to {name!r}" if node.inputs else f"The {node.op} {name!r}"
+    message = f"{subject} holds {number(value[index])}{_at(index)}"
+    others = f"; {count:,} of its {value.size:,} values are not finite." if count > 1 else "."
+    return NonFinite(node, index, float(value[index]), {}, message + others)
+
+
+def _computed_faults(run: Run, node: Node) -> Iterator[NonFinite]:
+    working = forward_working(run, node)
+    steps, values = _spoiled_steps(working), working.values
+    for step in steps:
+        if step.body is not None or not step.inputs or not (made := faults_made(step, values)).any():
+            continue
+        if any(has_fully_masked_row(each, values) for each in steps):
+            cause = "every score in a row is masked with -inf, which leaves softmax nothing to choose"
+        else:
+            cause = _equation(working, step, made)
+        flags = np.isnan(working.value) if np.isnan(working.value).any() else np.isinf(working.value)
+        if made.shape == flags.shape and (made & flags).any():  # other infinities may be a mask's
+            flags = made & flags
+        yield _report(run, node, first_index(flags), cause)
+
+
+def _spoiled_steps(working: Working) -> list[Node]:
+    """The steps by which something not finite got into the result. An overflow that healed is not one."""
+
+    def spoiled_sources(step: Node) -> list[Node]:
+        return [x for x in step.sources if x not in working.given and not _is_finite(working.values[x])]
+
+    return [] if working.result in working.given else ordered([working.result], spoiled_sources)
+
+
+def _equation(working: Working, step: Node, made: Array) -> str:
+    index = first_index(made)
+    arithmetic = worked(working._replace(result=step), index).text
+    return f"{arithmetic} = {number(working.values[step][index])}"
+
+
+def _report(run: Run, node: Node, index: Index, cause: str) -> NonFinite:
+    index = as_fed(run, node, index)
+    value = float(run[node][index])
+    message = f"{_described(run, node)} made {number(value)}{_at(index)}: {cause}."
+    return NonFinite(node, index, value, _operands(run, node), message)
+
+
+def _infinite_output(run: Run) -> NonFinite | None:
+    """A mask may show in an output as -inf among other values. It excuses no other infinite output."""
+
+    def is_computed(node: Node) -> bool:
+        return bool(node.inputs) and node not in run.overridden and not _is_finite(run[node])
+
+    for node in filter(is_computed, run.graph.outputs):
+        infinity = -np.inf if run[node].size == 1 and run[node].item() < 0 else np.inf
+        if not (run[node] == infinity).any():
+            continue
+        while earlier := [x for x in node.inputs if is_computed(x) and (run[x] == np.inf).any()]:
+            node, infinity = earlier[0], np.inf
+        flags = with_batch_axis(run, node) == infinity
+        return _report(run, node, first_index(flags), _equation(forward_working(run, node), node, flags))
+    return None
+
+
+def _backward_fault(gradients: Gradients) -> NonFinite | None:
+    run = gradients.run
+    spoiled = {node for node in run.graph.derived(varying_floats) if not _is_finite(gradients[node])}
+    if not spoiled:
+        return None
+    if earlier := next(_forward_faults(run, _not_discarded(run, _spoiled(run))), None):
+        return earlier
+    return next(_backward_faults(gradients, spoiled))
+
+
+def _backward_faults(gradients: Gradients, spoiled: set[Node]) -> Iterator[NonFinite]:
+    run = gradients.run
+    for node in reversed(run.graph.nodes):
+        if node in spoiled:  # and yet each share that its users handed to it was finite
+            cause = "the upstream gradient holds it" if node in run.graph.outputs else "its shares overflow"
+            yield _gradient_report(gradients, node, node, ~np.isfinite(gradients[node]), cause)
+        if node not in gradients or node in run.overridden:
+            continue
+        for operand in filter(spoiled.__contains__, dict.fromkeys(node.inputs)):
+            share = backward_working(gradients, node, operand)
+            made = ~np.isfinite(share.value) & ~np.isfinite(gradients[operand])
+            if made.any():
+                yield _gradient_report(gradients, node, operand, made, _equation(share, share.result, made))
+
+
+def _gradient_report(gradients: Gradients, node: Node, operand: Node, made: Array, cause: str) -> NonFinite:
+    run = gradients.run
+    index = as_fed(run, operand, first_index(with_batch_axis(run, operand, np.asarray(made))))
+    value = float(gradients[operand][index])
+    place = f"the gradient of {run.graph.name_of(operand)!r}{_at(index)}"
+    if operand is node:
+        message = f"In the backward pass, {place} is {number(value)}: {cause}."
+    else:
+        message = f"{_described(run, node)} made {number(value)} in the backward pass, in {place}: {cause}."
+    return NonFinite(node, index, value, _operands(run, node), message, gradient_of=operand)
+
+
+def _described(run: Run, node: Node) -> str:
+    return f"Node {run.graph.name_of(node)!r} = {formula(run.graph, node)}"
+
+
+def _operands(run: Run, node: Node) -> dict[str, Array]:
+    return {run.graph.name_of(operand): run[operand] for operand in node.inputs}
+
+
+def _at(index: Index) -> str:
+    return f" at {subscript(index)}" if index else ""
