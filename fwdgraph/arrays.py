@@ -23,7 +23,8 @@ def as_dtype(dtype: Any) -> DType:
         raise DTypeError(f"{dtype!r} is not a dtype") from None
     if dtype is None or not (found.kind in "biu" or found.name in ("float32", "float64")):
         raise DTypeError(f"expected float32, float64, an integer type or bool, got {dtype}")
-    return np.dtype(found.name)
+    native: DType = np.dtype(found.name)
+    return native
 
 
 def as_numbers(value: Any, what: str) -> Array:
@@ -31,17 +32,23 @@ def as_numbers(value: Any, what: str) -> Array:
     if type(value) is np.ndarray and value.dtype.kind in "fiub":
         return value
     try:
-        array = np.asarray(value)
+        array = np.asarray(value.detach() if getattr(value, "requires_grad", None) is True else value)
         if array.dtype.kind == "O":  # as from a table whose columns differ in type
             array = np.array(array.tolist()).reshape(array.shape)
     except (ValueError, TypeError, RuntimeError) as error:
         raise FeedError(f"{what} is ragged or not an array: {error}") from error
     if array.dtype.kind not in "fiub":
-        found = {"U": "text", "S": "text", "O": f"a {type(value).__name__} that holds other objects"}
-        raise FeedError(f"{what} expects real numbers, got {found.get(array.dtype.kind, array.dtype)}")
+        raise FeedError(f"{what} expects real numbers, got {_contents(array)}")
     if _is_masked(value, array.ndim):
         raise FeedError(f"{what} has masked entries; fill them first, with .filled(value)")
     return array
+
+
+def _contents(array: Array) -> str:
+    if array.dtype.kind != "O":
+        return "text" if array.dtype.kind in "SUT" else str(array.dtype)
+    others = {type(item).__name__ for item in array.flat if not isinstance(item, int | float | np.number)}
+    return ", ".join(sorted(others)) or "an integer of more than 64 bits"
 
 
 def _is_masked(value: Any, rank: int) -> bool:
@@ -56,13 +63,17 @@ def convert(value: Any, dtype: DType, what: str, *, copy: bool) -> Array:
     if source.dtype == dtype or (dtype.kind == "f" and source.dtype.kind != "f"):
         return source.astype(dtype, order="C", copy=copy or not source.flags.aligned)
     try:
-        with np.errstate(all="ignore", over="raise"):
-            result = source.astype(dtype, order="C")
+        result = _narrowed(source, dtype)
     except FloatingPointError:
         raise FeedError(f"{what} expects {dtype}, got a value too large for it") from None
     if dtype.kind != "f" and (changed := result != source).any():
         raise FeedError(f"{what} expects {dtype}, got the value {source[changed][0]}")
     return result
+
+
+@np.errstate(all="ignore", over="raise")
+def _narrowed(source: Array, dtype: DType) -> Array:
+    return source.astype(dtype, order="C")
 
 
 def read_only(array: Any) -> Array:

@@ -9,7 +9,7 @@ from fwdgraph.errors import GradientError
 from fwdgraph.graph import as_node_tuple
 from fwdgraph.node import Kind, Node
 from fwdgraph.ops.define import as_nodes
-from fwdgraph.ops.elementwise import to_dtype
+from fwdgraph.ops.elementwise import gradient, to_dtype
 from fwdgraph.ops.movement import broadcast_to, full_like, to_shape
 from fwdgraph.ops.reductions import sum
 from fwdgraph.order import downstream, ordered
@@ -29,7 +29,12 @@ def backpropagate(
     seeds: Mapping[Node, Node], targets: Sequence[Node], stop: Container[Node] = ()
 ) -> list[Node]:
     """The gradient at each target, given the gradient at some outputs. Nothing flows past `stop`."""
-    order = ordered(seeds, gradient_parents)
+    gradients = _reached(seeds, targets, stop)
+    return [gradients[target] if target in gradients else full_like(target, 0) for target in targets]
+
+
+def _reached(seeds: Mapping[Node, Node], targets: Sequence[Node], stop: Container[Node]) -> dict[Node, Node]:
+    order = ordered(seeds, lambda node: () if node in stop else gradient_parents(node))
     relevant = downstream(order, targets, gradient_parents)
     gradients = dict(seeds)
     for node in reversed(order):
@@ -40,7 +45,7 @@ def backpropagate(
             if share is not None and parent in relevant and parent.dtype.kind == "f":
                 share = _summed_to(share, parent, node)
                 gradients[parent] = gradients[parent] + share if parent in gradients else share
-    return [gradients[target] if target in gradients else full_like(target, 0) for target in targets]
+    return gradients
 
 
 def _shares(node: Node, upstream: Node) -> Sequence[Any]:
@@ -59,23 +64,24 @@ def _shares(node: Node, upstream: Node) -> Sequence[Any]:
 
 def _summed_to(share: Any, parent: Node, node: Node) -> Node:
     """Undo broadcasting: a value that was used many times gets the sum of the gradients."""
-    gradient, _ = as_nodes([share, parent])
+    total, _ = as_nodes([share, parent])
     try:
-        shape = broadcast(gradient.shape, parent.shape)
+        shape = broadcast(total.shape, parent.shape)
     except ValueError:
-        shapes = f"{show(gradient.shape)} for an input of shape {show(parent.shape)}"
+        shapes = f"{show(total.shape)} for an input of shape {show(parent.shape)}"
         raise GradientError(f"the gradient of {node.op} has shape {shapes}") from None
-    if gradient.shape != shape:
-        gradient = broadcast_to(gradient, shape)
+    if total.shape != shape:
+        total = broadcast_to(total, shape)
     padded = (1,) * (len(shape) - parent.ndim) + parent.shape
     if axes := [axis for axis in range(len(shape)) if shape[axis] != padded[axis]]:
-        gradient = sum(gradient, axes, keepdims=len(shape) - len(axes) != parent.ndim)
-    return to_dtype(to_shape(gradient, parent.shape), parent.dtype)
+        total = sum(total, axes, keepdims=len(shape) - len(axes) != parent.ndim)
+    return to_dtype(to_shape(total, parent.shape), parent.dtype)
 
 
-def require_float(node: Node) -> None:
+def require_float(node: Node) -> Node:
     if node.dtype.kind != "f":
         raise GradientError(f"node {node.name!r} is {node.dtype}, and only float nodes have gradients")
+    return node
 
 
 def require_scalar(output: Node, shape: Sequence[Any]) -> None:
@@ -102,5 +108,9 @@ def grad(output: Node, targets: Node | Iterable[Node], upstream: Any = None) -> 
         seed = to_dtype(as_nodes([upstream, output])[0], output.dtype)
         if seed.shape != output.shape:
             raise GradientError(f"upstream has shape {show(seed.shape)}, but the output {show(output.shape)}")
-    gradients = backpropagate({output: seed}, nodes)
+    found = _reached({output: gradient(seed, output)}, nodes, stop=())
+    gradients = [
+        found[node] if node in found else gradient(gradient(full_like(node, 0), node), output)
+        for node in nodes
+    ]
     return gradients[0] if isinstance(targets, Node) else tuple(gradients)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fwdgraph.arrays import Array, convert
+from fwdgraph.arrays import Array, convert, read_only
 from fwdgraph.autodiff import backpropagate, gradient_parents, require_float, require_scalar
 from fwdgraph.errors import GradientError
 from fwdgraph.executor import Schedule
@@ -22,13 +24,18 @@ from fwdgraph.run import Run
 class Gradients(Mapping[Any, Array]):
     """The gradient at every float node of a run, by name or by node."""
 
-    def __init__(self, graph: Graph, values: dict[Node, Array]) -> None:
-        self._graph, self._values = graph, values
+    def __init__(self, run: Run, values: dict[Node, Array]) -> None:
+        self._run, self._graph, self._values = run, run.graph, values
+
+    @property
+    def run(self) -> Run:
+        """The forward pass that these gradients come from."""
+        return self._run
 
     def __getitem__(self, key: str | Node) -> Array:
         node = self._graph[key]
         require_float(node)
-        return self._values[node].view()
+        return read_only(self._run._as_fed(node, self._values[node]))
 
     def __contains__(self, key: Any) -> bool:
         return key in self._graph and self._graph[key] in self._values
@@ -41,6 +48,13 @@ class Gradients(Mapping[Any, Array]):
 
     def __repr__(self) -> str:
         return f"<Gradients at {len(self)} nodes>"
+
+    if TYPE_CHECKING:  # attached in wiring.py, since their modules are built on this one
+
+        def to_dot(self, **options: Any) -> Any: ...
+        def render(self, path: str | PathLike[str], **options: Any) -> Path: ...
+        def explain(self, **options: Any) -> str: ...
+        def first_nonfinite(self) -> Any: ...
 
 
 class _BackwardPass(NamedTuple):
@@ -68,15 +82,14 @@ def backward(run: Run, upstream: Any = None) -> Gradients:
     """
     graph = run.graph
     given = _upstream_by_output(run, upstream)
-    plan = graph.derived(_backward_pass, tuple(output for output, _ in given), run._overridden)
+    plan = graph.derived(_backward_pass, tuple(output for output, _ in given), run.overridden)
     known = dict(run._values)
     for seed, (output, value) in zip(plan.seeds, given):
-        require_float(output)
         what = f"the upstream gradient of {graph.name_of(output)!r}"
         array = convert(value, output.dtype, what, copy=True)
-        known[seed] = fitted(array, output.shape, run._sizes, what, output in graph.batched)
-    values = plan.schedule.run(known, run._sizes)
-    return Gradients(graph, {node: run._as_fed(node, values[each]) for node, each in plan.gradients.items()})
+        known[seed] = fitted(array, output, dict(run.sizes), what, output in graph.batched)
+    values = plan.schedule.run(known, run.sizes)
+    return Gradients(run, {node: values[each] for node, each in plan.gradients.items()})
 
 
 def _upstream_by_output(run: Run, upstream: Any) -> list[tuple[Node, Any]]:
@@ -86,7 +99,8 @@ def _upstream_by_output(run: Run, upstream: Any) -> list[tuple[Node, Any]]:
             raise GradientError(
                 f"the graph has {len(outputs)} outputs; give a list of as many upstream gradients"
             )
-        return [(output, value) for output, value in zip(outputs, upstream) if value is not None]
+        return [(require_float(node), value) for node, value in zip(outputs, upstream) if value is not None]
+    require_float(outputs[0])
     if upstream is None:
         require_scalar(outputs[0], run.output.shape)
         upstream = np.ones_like(run.output)

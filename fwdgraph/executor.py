@@ -4,25 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Container, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fwdgraph.arrays import Array
-from fwdgraph.node import Node
+from fwdgraph.node import Kind, Node
 from fwdgraph.order import ordered
 from fwdgraph.shapes import free_names, resolve
 
 Values = dict[Node, Any]
 Sizes = Mapping[str, int]
-
-
-class Step(NamedTuple):
-    node: Node
-    compute: Callable[..., Array]
-    operands: tuple[Node, ...]
-    needs_sizes: bool
-    spent: tuple[Node, ...]  # values that nothing needs after this step
+Step = Callable[[Values, Sizes], Array]  # computes one node from the values so far
 
 
 class Schedule:
@@ -33,25 +26,24 @@ class Schedule:
         order = [node for node in order if node not in known]
         self.fixed = {node: node.attrs["value"] for node in order if _holds_value(node)}
         computed = [node for node in order if node not in self.fixed]
-        last_user = {operand: node for node in computed for operand in node.sources}
+
         temporary = set(computed).difference(wanted)
-        self.steps = [
-            _step(node, {x for x in node.sources if x in temporary and last_user[x] is node})
-            for node in computed
-        ]
+        last_user = {operand: node for node in computed for operand in node.sources}
+        views = [node for node in computed if node.body is not None or node.kind is Kind.MOVEMENT]
+        shared = {*views, *(operand for node in views for operand in node.sources)}
+        self.steps: list[tuple[Node, Step, list[Node]]] = []
+        for node in computed:
+            spent = [x for x in dict.fromkeys(node.sources) if x in temporary and last_user[x] is node]
+            self.steps.append((node, _step(node, [x for x in spent if x not in shared]), spent))
 
     @np.errstate(all="ignore")  # infinities and NaN are values here, as they are in compiled code
     def run(self, known: Values, sizes: Sizes, values: Values | None = None) -> Values:
         """The known values and the wanted ones. They are gathered in `values`, if that is given."""
         values = {} if values is None else values
-        values.update(self.fixed)
-        values.update(known)
-        fetch = values.__getitem__
-        for node, compute, operands, needs_sizes, spent in self.steps:
-            if needs_sizes:
-                values[node] = compute(sizes, *map(fetch, operands))
-            else:
-                values[node] = compute(*map(fetch, operands))
+        values |= self.fixed
+        values |= known
+        for node, step, spent in self.steps:
+            values[node] = step(values, sizes)
             for operand in spent:
                 del values[operand]
         return values
@@ -61,19 +53,38 @@ def _holds_value(node: Node) -> bool:
     return node.body is None and "value" in node.attrs
 
 
-def _step(node: Node, spent: set[Node]) -> Step:
-    compute, attrs = node.operation.compute, node.attrs
+def _step(node: Node, spare: list[Node]) -> Step:
+    """How to compute `node`. Nothing else needs the memory of the `spare` operands."""
+    compute, attrs, inputs = node.operation.compute, node.attrs, node.inputs
     if node.body is not None or compute is None:
-        return Step(node, lambda value: value, node.sources, False, tuple(spent))
+        (body,) = node.sources
+        return lambda values, sizes: values[body]
+    if isinstance(compute, np.ufunc):
+        return _ufunc_step(compute, inputs, next((x for x in spare if _can_hold(x, node)), None))
     if free_names([*attrs.get("shape", ()), attrs.get("start", 0)]):
-        return Step(node, partial(_compute_sized, compute, attrs), node.inputs, True, tuple(spent))
-    return Step(node, partial(compute, **attrs) if attrs else compute, node.inputs, False, tuple(spent))
+        return lambda values, sizes: compute(*[values[x] for x in inputs], **_resolved(attrs, sizes))
+    with_attrs = partial(compute, **attrs)
+    return lambda values, sizes: with_attrs(*map(values.__getitem__, inputs))
 
 
-def _compute_sized(
-    compute: Callable[..., Array], attrs: Mapping[str, Any], sizes: Sizes, *arrays: Any
-) -> Array:
+def _ufunc_step(ufunc: np.ufunc, inputs: tuple[Node, ...], out: Node | None) -> Step:
+    """Most steps are of this kind. With the operands spelled out, a small one takes half the time."""
+    a, b = inputs[0], inputs[-1]
+    if out is not None:
+        return lambda values, sizes: ufunc(*map(values.__getitem__, inputs), out=values[out])
+    if len(inputs) == 1:
+        return lambda values, sizes: ufunc(values[a])
+    return lambda values, sizes: ufunc(values[a], values[b])
+
+
+def _can_hold(operand: Node, node: Node) -> bool:
+    alike = (operand.shape, operand.dtype) == (node.shape, node.dtype)
+    may_be_one_number = node.shape[-1:] in ((), (1,))  # NumPy is slower in place on those
+    return node.kind is Kind.ELEMENTWISE and alike and not may_be_one_number
+
+
+def _resolved(attrs: Mapping[str, Any], sizes: Sizes) -> dict[str, Any]:
     resolved = {**attrs, "shape": tuple(resolve(size, sizes) for size in attrs["shape"])}
     if "start" in attrs:
         resolved["start"] = resolve(attrs["start"], sizes)
-    return compute(*arrays, **resolved)
+    return resolved

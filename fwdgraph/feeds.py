@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from fwdgraph.arrays import Array, convert
 from fwdgraph.errors import FeedError
 from fwdgraph.node import Node
-from fwdgraph.shapes import Shape, Size, resolve, show
+from fwdgraph.ops.leaves import INPUT
+from fwdgraph.shapes import Size, resolve, show
 
 
 class Feeds(NamedTuple):
@@ -22,46 +23,53 @@ class Signature:
 
     def __init__(self, inputs: Sequence[Node], names: Sequence[str]) -> None:
         self.inputs, self.names = tuple(inputs), tuple(names)
+        self._name_set = frozenset(names)
         leading = [node.shape[0] for node in inputs if node.shape]
         free = [size for size in leading if isinstance(size, str)]
         self.batch: Size | None = free[0] if free else 1 if 1 in leading else None
         self.batched = tuple(node.shape[:1] == (self.batch,) for node in inputs)
-        self._labels = tuple(f"input {name!r}" for name in names)
+        self._checks = tuple(zip(inputs, (f"input {name!r}" for name in names), self.batched))
 
     def arrange(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         """One value for each input, from values given by position, by name or as one dict."""
         if len(args) == 1 and isinstance(args[0], dict) and not named:
-            args, named = (), {getattr(key, "name", key): value for key, value in args[0].items()}
+            named = {key.name if isinstance(key, Node) else key: value for key, value in args[0].items()}
+            args = ()
         if len(args) == len(self.names) and not named:
             return args
-        expected = f"the inputs are {list(self.names)}"
         if len(args) > len(self.names):
-            raise FeedError(f"got {len(args)} feeds, but {expected}")
+            raise self._mismatch(f"got {len(args)} feeds")
         values = dict(zip(self.names, args))
         for name in named:
-            if name not in self.names:
-                raise FeedError(f"there is no input {name!r}; {expected}")
+            if name not in self._name_set:
+                raise self._mismatch(f"there is no input {name!r}")
             if name in values:
                 raise FeedError(f"input {name!r} was given both by position and by name")
         values.update(named)
-        for name in self.names:
-            if name not in values:
-                raise FeedError(f"input {name!r} is missing; {expected}")
-        return [values[name] for name in self.names]
+        try:
+            return [values[name] for name in self.names]
+        except KeyError as error:
+            raise self._mismatch(f"input {error} is missing") from None
+
+    def _mismatch(self, problem: str) -> FeedError:
+        return FeedError(f"{problem}; the inputs are {list(self.names)}")
 
     def bind(self, args: Sequence[Any], named: Mapping[str, Any], *, copy: bool) -> Feeds:
         arrays: list[Array] = []
         sizes: dict[str, int] = {}
         single_row = self.batch is not None
-        for node, what, batched, value in zip(
-            self.inputs, self._labels, self.batched, self.arrange(args, named)
-        ):
-            if node.attrs:
-                value = _by_column_name(value, node.attrs["columns"], what)
-            array = convert(value, node.dtype, what, copy=copy)
+        for (node, what, batched), value in zip(self._checks, self.arrange(args, named)):
+            array = converted_for(node, value, what, copy=copy)
             single_row = single_row and (not batched or array.ndim < len(node.shape))
-            arrays.append(fitted(array, node.shape, sizes, what, batched))
+            arrays.append(fitted(array, node, sizes, what, batched))
         return Feeds(arrays, sizes, single_row)
+
+
+def converted_for(node: Node, value: Any, what: str, *, copy: bool) -> Array:
+    """`value` as a clean array of the node's dtype. `what` names it in an error."""
+    if node.operation is INPUT and "columns" in node.attrs:
+        value = _by_column_name(value, node.attrs["columns"], what)
+    return convert(value, node.dtype, what, copy=copy)
 
 
 def _by_column_name(value: Any, columns: tuple[str, ...], what: str) -> Any:
@@ -76,16 +84,22 @@ def _by_column_name(value: Any, columns: tuple[str, ...], what: str) -> Any:
     return value[list(columns)]
 
 
-def fitted(array: Array, shape: Shape, sizes: dict[str, int], what: str, batched: bool = False) -> Array:
-    """`array`, checked against `shape`, with its batch axis. Free sizes not seen yet join `sizes`."""
+def fitted(array: Array, node: Node, sizes: dict[str, int], what: str, batched: bool = False) -> Array:
+    """`array`, checked against the node's shape, with its batch axis. New free sizes join `sizes`."""
+    shape = node.shape
     whole = array[None] if batched and array.ndim == len(shape) - 1 else array
     if whole.ndim != len(shape):
-        raise FeedError(f"{what} expects shape {show(shape)}, got {show(array.shape)}")
+        raise _misfit(array, node, what)
     for size, found in zip(shape, whole.shape):
         if size == found:
             continue
         expected = sizes.setdefault(size, found) if isinstance(size, str) else resolve(size, sizes)
         if expected != found:
             known = "" if isinstance(size, int) else f" with {size} = {expected} like the other values"
-            raise FeedError(f"{what} expects shape {show(shape)}{known}, got {show(array.shape)}")
+            raise _misfit(array, node, what, known)
     return whole
+
+
+def _misfit(array: Array, node: Node, what: str, known: str = "") -> FeedError:
+    note = f": {node.attrs['note']}" if node.operation is INPUT and "note" in node.attrs else ""
+    return FeedError(f"{what} expects shape {show(node.shape)}{known}, got {show(array.shape)}{note}")

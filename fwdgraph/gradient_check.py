@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from fwdgraph.arrays import FLOAT64, Array
 from fwdgraph.autodiff import backpropagate
 from fwdgraph.errors import GradientError
-from fwdgraph.executor import Schedule
+from fwdgraph.executor import Schedule, Values
 from fwdgraph.graph import Graph
 from fwdgraph.node import Node
 from fwdgraph.ops.leaves import INPUT
@@ -22,6 +22,7 @@ _STEP = 1e-6
 _ELEMENTS_CHECKED = 32
 
 
+@np.errstate(all="ignore")
 def check_gradients(
     graph: Graph, /, *feeds: Any, rtol: float = 1e-4, atol: float = 1e-7, **named: Any
 ) -> None:
@@ -47,24 +48,40 @@ def check_gradients(
     claimed = Schedule([wide[node] for node in gradients], known).run(known, sizes)
     forward = Schedule([wide[node] for node in outputs], known)
 
-    def objective(target: Node, shift: Array) -> Array:
-        values = forward.run({**known, wide[target]: known[wide[target]] + shift}, sizes)
+    def objective(changes: Values) -> Array:
+        values = forward.run(known | changes, sizes)
         return np.concatenate([np.ravel(values[wide[node]] * given[seeds[node]]) for node in outputs])
 
+    middle = objective({})
     for target, gradient in zip(targets, gradients):
-        for place, direction in _directions(given[target].shape, random):
-            above, below = objective(target, _STEP * direction), objective(target, -_STEP * direction)
-            measured = np.sum(above - below) / (2 * _STEP)
-            rounding = np.finfo(FLOAT64).eps * np.abs(above[above != below]).sum() / _STEP
-            expected = np.sum(claimed[wide[gradient]] * direction, where=direction != 0)
-            if not abs(expected - measured) <= atol + rounding + rtol * abs(measured):
+        value = known[wide[target]]
+        for place, direction in _directions(value.shape, random):
+            step = _step_from(value, direction)
+            above, below = (objective({wide[target]: moved}) for moved in (value + step, value - step))
+            measured, doubt = _slope(below, middle, above)
+            expected = np.sum(claimed[wide[gradient]] * step, where=step != 0) / _STEP
+            if not abs(expected - measured) <= atol + doubt + rtol * abs(measured):
                 raise GradientError(
                     f"the gradient at {graph.name_of(target)!r} {place} is {expected:.8g}, "
                     f"but finite differences give {measured:.8g}"
                 )
 
 
-def _directions(shape: tuple[int, ...], random: np.random.Generator) -> Any:
+def _step_from(value: Array, direction: Array) -> Array:
+    """As much of a small step as `value` can hold: less if it is large, and none if it is infinite."""
+    return np.where(np.isfinite(value), (value + _STEP * direction) - value, 0)
+
+
+def _slope(below: Array, middle: Array, above: Array) -> tuple[float, float]:
+    """The central difference, and how far rounding or a kink, as relu has at 0, may put it off."""
+    moved = (above != below) | (above != middle)
+    below, middle, above = below[moved], middle[moved], above[moved]
+    rounding = np.finfo(FLOAT64).eps * np.abs(middle).sum()
+    kink = np.abs((above - middle) - (middle - below)).sum() / 2
+    return np.sum(above - below) / (2 * _STEP), (rounding + kink) / _STEP
+
+
+def _directions(shape: tuple[int, ...], random: np.random.Generator) -> Iterator[tuple[str, Array]]:
     size = int(np.prod(shape))
     for position in sorted(random.permutation(size)[:_ELEMENTS_CHECKED]):
         unit = np.zeros(shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from os import PathLike
@@ -32,6 +33,12 @@ def as_node_tuple(nodes: Any, what: str) -> tuple[Node, ...]:
         if not isinstance(node, Node):
             raise DTypeError(f"{what} must be nodes, got {type(node).__name__}")
     return found
+
+
+def as_mapping(values: Any, method: str) -> Mapping[Any, Any]:
+    if not isinstance(values, Mapping):
+        raise DTypeError(f"{method} takes a dict from names to arrays, got {type(values).__name__}")
+    return values
 
 
 class Graph:
@@ -102,20 +109,32 @@ class Graph:
         return self._weights.copy()
 
     def with_parameters(self, values: Mapping[Any, Any]) -> Graph:
-        """A graph on the same nodes, with new values for some parameters."""
+        """A graph on the same nodes, with new values for some parameters.
+
+        The values belong to the graph, so build further with `with_outputs`. `Graph(node)` always starts
+        from the values that `fg.parameter` was given.
+        """
         weights = self.parameter_values()
-        for key, value in values.items():
+        for key, value in as_mapping(values, "with_parameters").items():
             node = self.parameter_node(key)
             what = f"parameter {self._names[node]!r}"
-            weights[node] = fitted(convert(value, node.dtype, what, copy=True), node.shape, {}, what)
+            weights[node] = read_only(fitted(convert(value, node.dtype, what, copy=True), node, {}, what))
+        return self._holding(weights)
+
+    def _holding(self, weights: dict[Node, Array]) -> Graph:
         graph = object.__new__(Graph)
         graph.__dict__.update(self.__dict__, _weights=weights)
         return graph
 
     def with_outputs(self, outputs: Node | Iterable[Node], inputs: Iterable[Node] | None = None) -> Graph:
-        """As `Graph(outputs, inputs)`, but parameters of this graph keep the values that they have here."""
-        graph = Graph(outputs, inputs)
-        return graph.with_parameters({node: value for node, value in self._weights.items() if node in graph})
+        """As `Graph(outputs, inputs)`, but parameters keep the values, and inputs the order, seen here."""
+        results = as_node_tuple(outputs, "the outputs of a graph")
+        if inputs is None:
+            places = {node: place for place, node in enumerate(self.inputs)}
+            needed = (node for node in ordered(results) if node.operation is INPUT)
+            inputs = sorted(needed, key=lambda node: places.get(node, len(places)))
+        graph = Graph(results, inputs)
+        return graph._holding({node: self._weights.get(node, own) for node, own in graph._weights.items()})
 
     @cached_property
     def batched(self) -> frozenset[Node]:
@@ -163,18 +182,19 @@ class Graph:
         def to_dot(self, **options: Any) -> Any: ...
         def render(self, path: str | PathLike[str], **options: Any) -> Path: ...
         def profile(self, /, *feeds: Any, **named: Any) -> Any: ...
-        def summary(self) -> str: ...
+        def summary(self, *, limit: int | None = 200) -> str: ...
         def save(self, path: str | PathLike[str]) -> Path: ...
 
 
 def _check_inputs(fed: tuple[Node, ...], needed: tuple[Node, ...], nodes: tuple[Node, ...]) -> None:
+    listed = Counter(fed)
     for node in fed:
         if node.operation is not INPUT:
             raise GraphError(f"inputs= lists {node.name!r}, which is a {node.op} node and not an input")
-        if fed.count(node) > 1:
+        if listed[node] > 1:
             raise GraphError(f"inputs= lists {node.name!r} twice")
     for node in needed:
-        if node not in fed:
+        if node not in listed:
             raise GraphError(f"the outputs need input {node.name!r}, which inputs= does not list")
     known = set(free_names(size for node in fed for size in node.shape))
     for node in nodes:

@@ -8,8 +8,7 @@ from fwdgraph.autodiff import backpropagate, require_float
 from fwdgraph.errors import GradientError
 from fwdgraph.graph import as_node_tuple
 from fwdgraph.node import Kind, Node
-from fwdgraph.ops.activations import identity
-from fwdgraph.ops.elementwise import cast, equal
+from fwdgraph.ops.elementwise import cast, equal, gradient
 from fwdgraph.ops.leaves import INPUT, arange
 from fwdgraph.ops.movement import broadcast_to, reshape, to_shape, transpose
 from fwdgraph.order import ordered, sources_of
@@ -33,15 +32,15 @@ def jacobian(y: Node, x: Node, *, name: str | None = None) -> Node:
     outputs = product(row_shape)
 
     seed = Node(INPUT, (), y.shape, y.dtype)
-    (gradient,) = backpropagate({y: seed}, [x])
+    (one_pass,) = backpropagate({y: seed}, [x])
     unit_vectors = cast(equal(reshape(arange(outputs), (outputs, 1)), arange(outputs)), y.dtype)
     seeds = broadcast_to(
         reshape(unit_vectors, (outputs, *(1,) * len(batch), *row_shape)), (outputs, *y.shape)
     )
-    stacked = _for_each_seed(gradient, seed, seeds)
+    stacked = _for_each_seed(one_pass, seed, seeds)
     if has_batch:
         stacked = transpose(stacked, (1, 0, *range(2, stacked.ndim)))
-    return identity(to_shape(stacked, (*y.shape, *x.shape[len(batch) :])), name=name)
+    return gradient(to_shape(stacked, (*y.shape, *x.shape[len(batch) :])), y, name=name)
 
 
 def _require_separate_rows(y: Node, x: Node) -> None:

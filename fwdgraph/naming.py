@@ -13,7 +13,8 @@ def assign_names(nodes: Sequence[Node]) -> dict[Node, str]:
     """A distinct name for each node, which depends on no unrelated graph that the process has built.
 
     A node keeps the first automatic name that it gets. Graphs that share a node share their counts too,
-    so that their nodes can later meet in one graph without a clash.
+    so that their nodes can later meet in one graph without a clash. Where unrelated graphs are joined,
+    the second matmul_1 is matmul_1_2 in the joint graph.
     """
     taken: set[str] = set()
     for node in nodes:
@@ -28,15 +29,26 @@ def assign_names(nodes: Sequence[Node]) -> dict[Node, str]:
         counts |= earlier
 
     names = {}
+    clashes: Counter[str] = Counter()
     for node in nodes:
-        name = node.given_name or node.naming.name
-        while name is None or (not node.given_name and name in taken):
-            counts[node.op] += 1
-            name = f"{node.op}_{counts[node.op]}"
+        if node.naming.name is None:
+            node.naming.name, node.naming.counts = (
+                node.given_name or _next_name(node.op, counts, taken),
+                counts,
+            )
+        name = node.name
+        if name in taken and not node.given_name:
+            clashes[name] = clashes[name] or 1
+            name = _next_name(name, clashes, taken)
         names[node] = name
         taken.add(name)
-        if node.naming.name is None:
-            node.naming.name, node.naming.counts = name, counts
     for earlier in shared.values():
         earlier |= counts
     return names
+
+
+def _next_name(stem: str, counts: Counter[str], taken: set[str]) -> str:
+    while True:
+        counts[stem] += 1
+        if (name := f"{stem}_{counts[stem]}") not in taken:
+            return name

@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from fwdgraph.arrays import DType
+import numpy as np
+
+from fwdgraph.arrays import DType, read_only
 from fwdgraph.errors import DTypeError
 from fwdgraph.provenance import Origin, current_scope, user_line
 from fwdgraph.shapes import Shape, show
@@ -61,6 +63,12 @@ class Naming:
     counts: Counter[str] | None = None
 
 
+def _own_copy(option: Any) -> Any:
+    if isinstance(option, np.ndarray) and option.flags.writeable:
+        return read_only(option.copy())
+    return list(option) if isinstance(option, list) else option
+
+
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Node:
     """A value in a network: an input, a parameter, a constant or the result of an op."""
@@ -80,7 +88,8 @@ class Node:
     def __post_init__(self) -> None:
         if self.given_name is not None and not (isinstance(self.given_name, str) and self.given_name):
             raise DTypeError(f"a name is a non-empty string, got {self.given_name!r}")
-        object.__setattr__(self, "attrs", MappingProxyType(dict(self.attrs)))
+        attrs = {key: _own_copy(value) for key, value in self.attrs.items()}
+        object.__setattr__(self, "attrs", MappingProxyType(attrs))
 
     @property
     def name(self) -> str:

@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from fwdgraph.arrays import Array, convert, read_only
+import numpy as np
+
+from fwdgraph.arrays import Array, read_only
 from fwdgraph.autodiff import gradient_parents
 from fwdgraph.errors import FwdGraphError, GraphError, ShapeError
-from fwdgraph.executor import Schedule, Values
-from fwdgraph.feeds import fitted
-from fwdgraph.graph import Graph
+from fwdgraph.executor import Schedule, Sizes, Values
+from fwdgraph.feeds import converted_for, fitted
+from fwdgraph.graph import Graph, as_mapping
 from fwdgraph.node import Node
 from fwdgraph.ops.leaves import INPUT, PARAMETER
 from fwdgraph.order import downstream, ordered, sources_of, with_bodies
@@ -50,7 +53,7 @@ def _evaluate(graph: Graph, schedule: Schedule, known: Values, sizes: dict[str, 
 
 
 class Run:
-    """The values of one forward pass. It never changes, and the arrays that it gives are read-only."""
+    """The values of one forward pass. It never changes: outputs are copies, and `run[name]` is read-only."""
 
     def __init__(
         self,
@@ -60,31 +63,48 @@ class Run:
         single_row: bool,
         overridden: frozenset[Node] = frozenset(),
     ) -> None:
-        self.graph = graph
-        self._values, self._sizes, self._single_row, self._overridden = values, sizes, single_row, overridden
+        self._graph, self._values, self._sizes = graph, values, sizes
+        self._single_row, self._overridden = single_row, overridden
+
+    @property
+    def graph(self) -> Graph:
+        return self._graph
+
+    @property
+    def sizes(self) -> Sizes:
+        """The value of each free size, such as "batch"."""
+        return MappingProxyType(self._sizes)
+
+    @property
+    def overridden(self) -> frozenset[Node]:
+        """The nodes that `update` gave a value in place of computing one."""
+        return self._overridden
 
     def __getitem__(self, key: str | Node) -> Array:
         """The value of a node, given by its name or itself."""
         node = self.graph[key]
-        return self._as_fed(node, self._values[node])
+        return read_only(self._as_fed(node, self._values[node]))
 
     def __contains__(self, key: object) -> bool:
         return key in self.graph
 
     def _as_fed(self, node: Node, value: Array) -> Array:
-        return read_only(value[0] if self._single_row and node in self.graph.batched else value)
+        return value[0] if self._single_row and node in self._graph.batched else value
+
+    def _copy_of(self, node: Node) -> Array:
+        return np.array(self._as_fed(node, self._values[node]), order="C")
 
     @property
     def outputs(self) -> tuple[Array, ...]:
-        return tuple(self[node] for node in self.graph.outputs)
+        return tuple(map(self._copy_of, self._graph.outputs))
 
     @property
     def output(self) -> Array:
         """The value of the only output."""
-        outputs = self.graph.outputs
+        outputs = self._graph.outputs
         if len(outputs) > 1:
             raise GraphError(f"the graph has {len(outputs)} outputs; use run.outputs or run[name]")
-        return self._as_fed(outputs[0], self._values[outputs[0]])
+        return self._copy_of(outputs[0])
 
     def update(self, changes: Mapping[Any, Any]) -> Run:
         """A new run in which these nodes have these values. Only what depends on them is computed again.
@@ -92,7 +112,7 @@ class Run:
         A node that is overridden stays so in later updates.
         """
         graph = self.graph
-        given = {graph[key]: value for key, value in changes.items()}
+        given = {graph[key]: value for key, value in as_mapping(changes, "update").items()}
         pinned = self._overridden | {node for node in given if node.operation not in (INPUT, PARAMETER)}
         # Free sizes are read afresh, first from the values that stay, so that a new one must agree.
         staying = {node: self._values[node] for node in (*graph.inputs, *pinned) if node not in given}
@@ -103,8 +123,8 @@ class Run:
             {*staying, *given}, key=lambda x: (x.operation is not INPUT, x in given, x.serial)
         ):
             what = f"{node.op} {graph.name_of(node)!r}"
-            array = convert(given[node], node.dtype, what, copy=True) if node in given else staying[node]
-            known[node] = fitted(array, node.shape, sizes, what, node in graph.batched)
+            array = converted_for(node, given[node], what, copy=True) if node in given else staying[node]
+            known[node] = fitted(array, node, sizes, what, node in graph.batched)
             if node in given and node in graph.batched and node.operation is INPUT:
                 bare_rows.append(array.ndim < node.ndim)
         resized = frozenset(name for name in sizes if sizes[name] != self._sizes[name])
@@ -123,7 +143,7 @@ class Run:
         def to_dot(self, **options: Any) -> Any: ...
         def render(self, path: str | PathLike[str], **options: Any) -> Path: ...
         def explain(self, **options: Any) -> str: ...
-        def summary(self) -> str: ...
+        def summary(self, *, limit: int | None = 200) -> str: ...
         def first_nonfinite(self) -> Any: ...
 
 

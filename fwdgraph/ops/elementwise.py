@@ -20,7 +20,7 @@ from fwdgraph.ops.leaves import CONSTANT
 from fwdgraph.shapes import broadcast
 
 
-def _cast(x: Array, dtype: DType) -> Array:
+def _cast(x: Array, dtype: DType) -> Any:
     if x.dtype.kind == "f" and dtype.kind in "iu":  # NumPy leaves NaN and overflow to the processor
         limits = np.iinfo(dtype)
         low, high = dtype.type(limits.min), dtype.type(limits.max)
@@ -105,6 +105,19 @@ def _special(name: str) -> Callable[[Array], Any]:
     return compute
 
 
+def _where_gradient(g: Node, y: Node, condition: Node, a: Node, b: Node) -> tuple[None, Node, Node]:
+    return None, where(condition, g, 0), where(condition, 0, g)
+
+
+@primitive(Kind.ELEMENTWISE, np.where, _where_gradient, operands=3)
+def where(condition: Node, a: Node, b: Node) -> Node:
+    """`a` where the boolean `condition` holds, and `b` elsewhere."""
+    if condition.dtype != BOOL:
+        raise DTypeError("the condition must be boolean, such as x > 0")
+    a, b = promoted([a, b])
+    return node_of("where", [condition, a, b], broadcast(condition.shape, a.shape, b.shape), a.dtype)
+
+
 def _share(g: Node, wins: Node, ties: Node) -> Node:
     return where(wins, g, where(ties, g * 0.5, 0))
 
@@ -148,21 +161,10 @@ log = _unary("log", np.log, lambda g, y, x: g / x, _floating)
 log1p = _unary("log1p", np.log1p, lambda g, y, x: g / (1 + x), _floating)
 sqrt = _unary("sqrt", np.sqrt, lambda g, y, x: g / (2 * y), _floating)
 sin = _unary("sin", np.sin, lambda g, y, x: g * cos(x), _floating)
-cos = _unary("cos", np.cos, lambda g, y, x: -g * sin(x), _floating)
+cos: OpFunction = _unary("cos", np.cos, lambda g, y, x: -g * sin(x), _floating)
 tanh = _unary("tanh", np.tanh, lambda g, y, x: g * (1 - y * y), _floating)
 erf = _unary("erf", _special("erf"), lambda g, y, x: g * _bell(x), _floating)
 erfc = _unary("erfc", _special("erfc"), lambda g, y, x: -g * _bell(x), _floating)
-
-
-@primitive(
-    Kind.ELEMENTWISE, np.where, lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)), operands=3
-)
-def where(condition: Node, a: Node, b: Node) -> Node:
-    """`a` where the boolean `condition` holds, and `b` elsewhere."""
-    if condition.dtype != BOOL:
-        raise DTypeError("the condition must be boolean, such as x > 0")
-    a, b = promoted([a, b])
-    return node_of("where", [condition, a, b], broadcast(condition.shape, a.shape, b.shape), a.dtype)
 
 
 @composite(operands=2)
@@ -181,6 +183,12 @@ def greater_equal(a: Node, b: Node) -> Node:
 def stop_gradient(x: Node) -> Node:
     """`x` itself, which no gradient passes through."""
     return x
+
+
+@composite(operands=2)
+def gradient(value: Node, of: Node) -> Node:
+    """`value`, as a gradient of `of`. Its graph then takes the inputs that `of` does, used or not."""
+    return value
 
 
 def _clip_gradient(g: Node, y: Node, x: Node, *bounds: Node) -> list[Node]:

@@ -19,10 +19,18 @@ SIZE = OPS["size"] = Op("size", Kind.LEAF, lambda shape, dtype: np.asarray(shape
 ARANGE = OPS["arange"] = Op("arange", Kind.LEAF, lambda shape: np.arange(shape[0], dtype=INT64))
 
 
-def input(name: str, shape: Any, dtype: Any = "float32", *, columns: Sequence[str] | None = None) -> Node:
+def input(
+    name: str,
+    shape: Any,
+    dtype: Any = "float32",
+    *,
+    columns: Sequence[str] | None = None,
+    note: str | None = None,
+) -> Node:
     """A value that is fed on each run. A string in `shape` is a size that may differ between runs.
 
-    With `columns`, the names along the last axis, a DataFrame is read by name.
+    With `columns`, the names along the last axis, a DataFrame is read by name. A `note` says why
+    the shape is what it is, in the error for a feed of another shape.
     """
     try:
         sizes, checked_dtype = as_shape(shape), as_dtype(dtype)
@@ -32,7 +40,9 @@ def input(name: str, shape: Any, dtype: Any = "float32", *, columns: Sequence[st
         raise ShapeError(f"input {name!r}: a size is an int or one name, got {show(sizes)}")
     if columns is not None and sizes[-1:] != (len(columns),):
         raise ShapeError(f"input {name!r}: {len(columns)} column names do not fit the shape {show(sizes)}")
-    attrs = {} if columns is None else {"columns": tuple(map(str, columns))}
+    attrs: dict[str, Any] = {} if columns is None else {"columns": tuple(map(str, columns))}
+    if note is not None:
+        attrs["note"] = note
     return Node(INPUT, (), sizes, checked_dtype, attrs, given_name=name)
 
 

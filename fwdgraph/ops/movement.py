@@ -30,7 +30,11 @@ from fwdgraph.shapes import (
 )
 
 
-@primitive(Kind.MOVEMENT, lambda x, shape: x.reshape(shape), lambda g, y, x, shape: reshape(g, x.shape))
+def _reshape_gradient(g: Node, y: Node, x: Node, shape: Shape) -> Node:
+    return reshape(g, x.shape)
+
+
+@primitive(Kind.MOVEMENT, lambda x, shape: x.reshape(shape), _reshape_gradient)
 def reshape(x: Node, shape: Any) -> Node:
     """The same elements in another shape, in which one size may be -1 for "the rest"."""
     asked = sizes = as_shape(shape, smallest=-1)
@@ -46,7 +50,11 @@ def to_shape(x: Node, shape: Shape) -> Node:
     return x if x.shape == shape else reshape(x, shape)
 
 
-@primitive(Kind.MOVEMENT, np.transpose, lambda g, y, x, axes: transpose(g, np.argsort(axes)))
+def _transpose_gradient(g: Node, y: Node, x: Node, axes: tuple[int, ...]) -> Node:
+    return transpose(g, np.argsort(axes))
+
+
+@primitive(Kind.MOVEMENT, np.transpose, _transpose_gradient)
 def transpose(x: Node, axes: Sequence[int] | None = None) -> Node:
     """The axes in another order; by default, reversed."""
     given = np.atleast_1d(np.arange(x.ndim)[::-1] if axes is None else axes)
@@ -79,7 +87,7 @@ def _window(axis: int, start: int, step: int, length: int) -> tuple[Any, ...]:
     return (..., slice(start, stop if stop >= 0 else None, step), *[slice(None)] * (-axis - 1))
 
 
-def _slice(x: Array, axis: int, start: int, step: int, shape: tuple[int, ...]) -> Array:
+def _slice(x: Array, axis: int, start: int, step: int, shape: tuple[int, ...]) -> Any:
     return x[_window(axis, start, step, shape[axis])]
 
 
