@@ -6,10 +6,12 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from fwdgraph.backward import Gradients, backward
 from fwdgraph.graph import Graph
+from fwdgraph.interop.trace import dispatch
 from fwdgraph.node import Node
-from fwdgraph.ops import core, elementwise, indexing, movement
 from fwdgraph.run import Run, forward
 
 
@@ -23,32 +25,44 @@ def _on_first_use(module: str, function: str) -> Callable[..., Any]:
     return method
 
 
-def _swapped(op: Callable[..., Node]) -> Callable[[Node, Any], Node]:
-    return lambda node, other: op(other, node)
-
-
+# Each operator, and the NumPy ufunc that it stands for.
 _ARITHMETIC = {
-    "add": elementwise.add,
-    "sub": elementwise.subtract,
-    "mul": elementwise.multiply,
-    "truediv": elementwise.divide,
-    "pow": elementwise.power,
-    "matmul": core.matmul,
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "pow": "power",
+    "matmul": "matmul",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
 }
+_COMPARISONS = {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+_UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
+_ARRAY_METHODS = """sum mean var std max min argmax argmin any all dot clip round astype copy
+    ravel squeeze swapaxes take repeat"""
 
 _METHODS: dict[type, dict[str, Any]] = {
     Node: {
-        **{f"__{name}__": op for name, op in _ARITHMETIC.items()},
-        **{f"__r{name}__": _swapped(op) for name, op in _ARITHMETIC.items()},
-        "__lt__": elementwise.less,
-        "__le__": elementwise.less_equal,
-        "__gt__": elementwise.greater,
-        "__ge__": elementwise.greater_equal,
-        "__neg__": elementwise.negative,
-        "__abs__": elementwise.abs,
-        "__getitem__": indexing.index,
-        "T": property(movement.transpose),
-        "__array_ufunc__": None,
+        **{f"__{name}__": dispatch.operator(f) for name, f in (_ARITHMETIC | _COMPARISONS | _UNARY).items()},
+        **{f"__r{name}__": dispatch.operator(f, swapped=True) for name, f in _ARITHMETIC.items()},
+        **{f"__i{name}__": dispatch.in_place(f) for name, f in _ARITHMETIC.items()},
+        **{name: dispatch.method(getattr(np, name)) for name in _ARRAY_METHODS.split()},
+        "__eq__": dispatch.equality("equal"),  # the hash stays that of the node's identity
+        "__ne__": dispatch.equality("not_equal"),
+        "__getitem__": dispatch.get_item,
+        "__setitem__": dispatch.set_item,
+        "__len__": dispatch.length,
+        "__array_ufunc__": dispatch.array_ufunc,
+        "__array_function__": dispatch.array_function,
+        "reshape": dispatch.reshape,
+        "transpose": dispatch.transpose,
+        "flatten": dispatch.flatten,
+        "T": property(dispatch.transpose),
+        "mT": property(dispatch.method(np.matrix_transpose)),
+        "size": property(dispatch.method(np.size)),
         "_repr_mimebundle_": _on_first_use("draw", "mimebundle"),
     },
     Graph: {

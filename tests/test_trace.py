@@ -1,0 +1,265 @@
+"""Plain NumPy code under fg.trace. The oracle is the same code, called on arrays."""
+
+import collections
+import gzip
+import pickle
+
+import numpy as np
+import pytest
+
+import fwdgraph as fg
+
+RANDOM = np.random.default_rng(0)
+W, BIAS, CUBE = RANDOM.normal(size=(6, 4)), RANDOM.normal(size=4), RANDOM.normal(size=(2, 6, 3))
+
+SPELLINGS = """
+np.dot(x, W) + BIAS; x.dot(W); W.T @ x.T; np.matmul(x, W); np.dot(x, CUBE); np.dot(x, 2.0); np.dot(x, W[:, 0])
+np.inner(x, x); np.outer(x[:, 0], BIAS); np.tensordot(x, W, 1); np.tensordot(x, CUBE, ([1], [1]))
+np.einsum("bi,ij->bj", x, W); np.einsum("bi,bi->b", x, x); np.einsum("...i,kij", x, CUBE)
+np.einsum("bi,ij,j->b", x, W, BIAS, optimize=True); np.einsum("bi->i", x); np.einsum("bi,bj->bji", x, x)
+np.exp(x); np.expm1(x); np.log(x * x); np.log1p(abs(x)); np.log2(x * x); np.log10(x * x); np.exp2(x)
+np.sqrt(np.fabs(x)); np.square(x); np.reciprocal(x); np.sign(x); np.heaviside(np.floor(x), 0.5); +x
+np.sin(x); np.cos(x); np.tan(x); np.tanh(x); np.sinh(x); np.cosh(x); np.ceil(x); np.round(x); x.round(2)
+special.expit(x); special.log_expit(x); special.erf(x); special.erfc(x); special.ndtr(x)
+special.logit(special.expit(x)); np.logaddexp(x, 0); np.logaddexp(x, x); np.float32(2) * x; 2 ** x
+np.maximum(0, x); np.minimum(x, BIAS[0]); np.clip(x, -1, 1); x.clip(min=0); np.clip(x, None, 0.5)
+np.where(x > 0, x, 0.1 * x); np.where(np.floor(x), 1, 2); x * (x > 0); (x > 0) & (x < 1); ~(x > 0) | (x > 1)
+(x > 0) ^ (x > 1); np.logical_and(x, x > 0); np.logical_not(np.floor(x)); np.isnan(x); np.isfinite(x)
+np.isinf(x); np.floor(x) == 0; 0 != np.floor(x); x == x.max(axis=1, keepdims=True); x != np.abs(x)
+np.arange(6) == x.argmax(1)[:, None]; (9 * x).astype(int) // 4; (9 * x).astype(int) % -4
+x.sum(); x.sum(1); np.sum(x, axis=-1, keepdims=True); (x > 0).sum(0); x.sum(dtype="float32"); x.mean(0)
+x.var(1); np.std(x, axis=0, ddof=1); np.max(x, axis=1, keepdims=True); x.min(); np.amax(x, 0); x.argmin(1)
+np.argmax(x, axis=1); (x > 0).argmin(1); (x > 1).any(1); np.all(x > -1, axis=0); np.add.reduce(x)
+np.maximum.reduce(x, axis=1); np.linalg.norm(x); np.linalg.norm(x, 1, axis=1); np.linalg.norm(x, np.inf, 1)
+x.sum() / x.shape[0]; x.sum() / x.size; x.T; x.mT; x.reshape(-1, 2, 3).transpose(0, 2, 1); x.flatten()
+x.reshape(x.shape[0], -1, 2); np.reshape(x, (-1, 3)); x.ravel(); np.swapaxes(x, 0, 1); x.copy()
+np.moveaxis(x.reshape(-1, 2, 3), 0, -1); np.expand_dims(x, (0, -1)); x[:, None].squeeze(1); x[:, :1].squeeze()
+np.atleast_2d(x[:, 0]); x[:, 1:5:2]; x[..., -1]; x[:, [3, 0]]; np.take(x, [1, 2], axis=1); np.flip(x, 1)
+np.concatenate([x, x @ W], axis=1); np.hstack([x, np.ones_like(x[:, :1])]); np.vstack([x, x])
+np.stack([x, -x], axis=-1); np.column_stack([x[:, 0], x]); np.split(x, 3, axis=1)[1]
+np.array_split(x, 4, -1)[3]; np.split(x, [2, 9], 1)[2]; np.repeat(x, 2, axis=1); np.tile(x, (2, 3))
+np.pad(x, ((0, 0), (1, 2)), constant_values=7); np.zeros_like(x, shape=(x.shape[0], 2)); np.full_like(x, 3)
+np.broadcast_to(x[:, :1], x.shape)
+"""
+
+
+def function_of(text):
+    return eval(f"lambda x: {text}")
+
+
+def assert_same(function, graph, rows=7):
+    x = np.random.default_rng(rows).normal(size=(rows, 6))
+    found, expected = graph.forward(x).output, np.asarray(function(x.copy()))
+    np.testing.assert_allclose(found, expected, rtol=1e-6 if found.dtype == "float32" else 1e-11, strict=True)
+
+
+def traced(function):
+    return fg.trace(function, np.ones((3, 6)))
+
+
+def ops(graph):
+    return [node.op for node in graph.nodes if node.inputs]
+
+
+@pytest.mark.parametrize("text", SPELLINGS.strip().replace("\n", "; ").split("; "))
+def test_a_spelling_gives_numpys_result_at_another_batch_size(text):
+    assert_same(function_of(text), traced(function_of(text)))
+
+
+def textbook_softmax(x):
+    x = x.T
+    x = x - np.max(x, axis=0)
+    return (np.exp(x) / np.sum(np.exp(x), axis=0)).T
+
+
+def softmax_in_place(x):
+    x -= x.max(axis=1)[:, np.newaxis]
+    np.exp(x, out=x)
+    x /= x.sum(axis=1).reshape(-1, 1)
+    return x
+
+
+IDIOMS = {
+    "1 / (1 + np.exp(-x))": ["sigmoid"],
+    "1.0 / (np.exp(-1 * x) + 1.0)": ["sigmoid"],
+    "np.exp(x) / (1 + np.exp(x))": ["sigmoid"],
+    "np.reciprocal(1 + np.exp(-x))": ["sigmoid"],
+    "(1 + np.exp(-x)) ** -1": ["sigmoid"],
+    "0.5 * (1 + np.tanh(x / 2))": ["sigmoid"],
+    "0.5 * np.tanh(0.5 * x) + 0.5": ["sigmoid"],
+    "np.where(x >= 0, 1 / (1 + np.exp(-x)), np.exp(x) / (1 + np.exp(x)))": ["sigmoid"],
+    "1 / (1 + np.exp(x))": ["negative", "sigmoid"],
+    "2 / (1 + np.exp(-x))": ["sigmoid", "multiply"],
+    "x / (1 + np.exp(-x))": ["silu"],
+    "np.exp(x) / np.exp(x).sum(1, keepdims=True)": ["softmax"],
+    "(e := np.exp(x - x.max(-1, keepdims=True))) / e.sum(-1, keepdims=True)": ["softmax"],
+    "np.exp(x - np.max(x)) / np.sum(np.exp(x - np.max(x)), axis=0)": ["softmax"],
+    "textbook_softmax(x)": ["softmax"],
+    "softmax_in_place(x)": ["softmax"],
+    "np.log(textbook_softmax(x))": ["log_softmax"],
+    "x - np.log(np.exp(x).sum(1, keepdims=True))": ["log_softmax"],
+    "np.log(1 + np.exp(x))": ["softplus"],
+    "np.log1p(np.exp(x))": ["softplus"],
+    "np.maximum(BIAS + x @ W, 0)": ["matmul", "add_bias", "relu"],
+}
+
+
+@pytest.mark.parametrize("text", IDIOMS)
+def test_an_idiom_becomes_its_op_and_has_finite_gradients(text):
+    graph = traced(function_of(text))
+    assert ops(graph) == IDIOMS[text]
+    assert_same(function_of(text), graph)
+    run = graph.forward([[-1000, -100, 0, 1, 100, 1000]])
+    assert np.isfinite(run.backward(np.ones_like(run.output))["x"]).all()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 / (2 + np.exp(-x))",
+        "np.exp(x) / np.exp(-x).sum(1, keepdims=True)",
+        "(e := np.exp(x.T @ x / 9)) / e.sum(1)",  # square, and divided along the other axis
+        "(e := np.exp(x - x.max(0, keepdims=True))) / e.sum(1, keepdims=True)",
+        "np.maximum(x, np.zeros((2, 1, 1)))",
+        "np.maximum(x.astype('float32'), np.float64(0))",
+    ],
+)
+def test_a_lookalike_keeps_its_own_value(text):
+    assert_same(function_of(text), traced(function_of(text)))
+
+
+def predict(network, x):
+    for layer in "12":
+        x = 1 / (1 + np.exp(-(np.dot(x, network[f"W{layer}"]) + network[f"b{layer}"])))
+    return textbook_softmax(np.dot(x, network["W3"]) + network["b3"])
+
+
+def test_the_textbook_mnist_function(data_dir, engine):
+    network = pickle.loads((data_dir / "mnist/sample_weight.pkl").read_bytes())
+    images, labels = (
+        np.frombuffer(gzip.decompress((data_dir / f"mnist/t10k-{name}-ubyte.gz").read_bytes()), "u1")[skip:]
+        for name, skip in (("images-idx3", 16), ("labels-idx1", 8))
+    )
+    images = images.reshape(-1, 784).astype("float32")
+    graph = fg.trace(predict, network, images[:2])
+    assert ops(graph) == ops(fg.mlp([784, 50, 100, 10], activation="sigmoid", output="softmax"))
+    assert graph.parameters.keys() == network.keys()
+    assert (engine(graph)(images).argmax(1) == labels).sum() == 9207
+
+
+def test_arguments_become_inputs_and_named_parameters():
+    Layer = collections.namedtuple("Layer", "w b")
+
+    def model(weights, extra, x, unused, *, scale):
+        (layer,) = weights["layers"]
+        return {"y": (x @ layer.w + layer.b) * scale, "z": x @ extra[0] * weights["gain"]}
+
+    weights = {"layers": [Layer(W, BIAS)], "gain": 3}
+    graph = fg.trace(model, weights, [W], np.ones((3, 6), "float32"), np.arange(3), scale=2)
+    assert [(x.name, x.shape, x.dtype) for x in graph.inputs] == [
+        ("x", ("batch", 6), "float32"),
+        ("unused", ("batch",), "int64"),
+    ]
+    assert list(graph.parameters) == ["layers.0.w", "layers.0.b", "extra.0"]
+    run = graph.forward(np.eye(6), np.arange(6))
+    np.testing.assert_allclose(run["y"], (W + BIAS) * 2)
+    np.testing.assert_allclose(run["z"], W * 3)
+
+
+def test_a_vector_may_be_one_row_and_an_input_node_sets_any_shape():
+    assert fg.trace(lambda x: x @ W, np.ones(6)).inputs[0].shape == (6,)
+    graph = fg.trace(lambda x: x @ W, fg.input("tokens", ("batch", "time", 6)))
+    assert graph.outputs[0].shape == ("batch", "time", 4)
+
+
+def test_a_table_is_read_by_column_name(need):
+    table = need("pandas").DataFrame({"a": [1.0, 2.0], "b": [10.0, 20.0]})
+    graph = fg.trace(lambda x: x @ np.array([1.0, -1.0]), table)
+    assert graph.forward(table[["b", "a"]]).output.tolist() == [-9, -18]
+
+
+def writes_in_place(x):
+    def rectify(z):
+        z[z < 0] = 0
+
+    z = x @ W
+    same, before = z, z.copy()
+    z += BIAS
+    rectify(z)
+    np.multiply(z, 2, out=z)
+    return same - before
+
+
+def test_writes_in_place_reach_every_name_of_the_array():
+    assert_same(writes_in_place, traced(writes_in_place))
+
+
+def test_a_gradient_taken_in_a_trace_sees_the_values_before_a_write():
+    def slope(x):
+        y = np.exp(x)
+        total = y.sum()
+        y *= 0
+        return fg.grad(total, x)
+
+    with pytest.raises(fg.ModelError, match="writes in place"):
+        traced(slope)
+
+
+def branches(x):
+    if x.sum() > 0:
+        return x
+
+
+def writes_through_a_view(x):
+    left = x[:, :2]
+    left *= 2
+    return x
+
+
+def fills_an_array(x):
+    return np.add(x[0], 1, out=np.zeros(6))
+
+
+def assigns_a_column(x):
+    x[:, 0] = 1
+
+
+@pytest.mark.parametrize(
+    ("function", "line", "words"),
+    [
+        (branches, 1, r"(?s)has no value.*if x.sum\(\) > 0"),
+        (writes_through_a_view, 2, "writes in place"),
+        (fills_an_array, 1, "cannot be written into this ndarray"),
+        (assigns_a_column, 1, "can assign to a node"),
+        (lambda x: np.sort(x), 0, "numpy.sort is not supported"),
+        (lambda x: np.arctan(x), 0, "arctan is not supported"),
+        (lambda x: np.add.accumulate(x), 0, "add.accumulate is not supported"),
+        (lambda x: x.sum(where=True), 0, "numpy.sum .* 'where'"),
+        (lambda x: np.exp(x, where=False), 0, "exp .* 'where'"),
+        (lambda x: np.reshape(x, -1, order="F"), 0, "numpy.reshape .* 'order'"),
+        (lambda x: x.cumsum(), 0, "cumsum"),
+        (lambda x: np.asarray(x), 0, "np.asarray"),
+        (lambda x: x.reshape(len(x), -1), 0, r"use x.shape\[0\]"),
+        (lambda x: x @ W.T, 0, "inner sizes"),
+    ],
+)
+def test_an_error_names_the_cause_and_the_users_line(function, line, words):
+    with pytest.raises(fg.FwdGraphError, match=words) as caught:
+        traced(function)
+    assert f"test_trace.py:{function.__code__.co_firstlineno + line}:" in str(caught.value)
+
+
+def test_a_call_that_makes_no_graph_is_an_error():
+    with pytest.raises(fg.ModelError, match="returned a NoneType"):
+        traced(lambda x: None)
+    with pytest.raises(fg.DTypeError, match="at least one argument"):
+        fg.trace(np.exp, [1.0, 2.0])
+
+
+def test_outside_a_trace_nodes_are_compared_and_hashed_by_identity():
+    a, b = fg.input("a", (2,)), fg.input("b", (2,))
+    assert a == a and a != b and a not in [b, None, "a"] and len({a, b, a}) == 2
+    total = a
+    total += 1
+    run = fg.Graph([a == 0, np.exp(total), a]).forward([0, -1])
+    np.testing.assert_allclose(run.outputs, [[1, 0], [np.e, 1], [0, -1]], rtol=1e-6)
