@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import special
 
 import fwdgraph as fg
 
@@ -44,7 +45,7 @@ np.broadcast_to(x[:, :1], x.shape)
 
 
 def function_of(text):
-    return eval(f"lambda x: {text}")
+    return eval(f"lambda x: {text}", {**globals(), "special": special})
 
 
 def assert_same(function, graph, rows=7):
