@@ -26,7 +26,7 @@ _BOUNDS = COMPARISONS | {"clip", "maximum", "minimum", "where"}
 
 
 def is_deliberate(run: Run, node: Node) -> bool:
-    """Whether what is not finite in a given value, or in the log of zeros and ones, is meant to be so."""
+    """Whether what is not finite in a feed, a weight or another given value is meant to be so."""
     graph, value = run.graph, run[node]
     if node.op == "constant":
         users = graph.derived(users_of)[node]
@@ -38,11 +38,16 @@ def is_deliberate(run: Run, node: Node) -> bool:
     return node not in graph.derived(_misread, _READERS | _APPLIERS if only_a_mask else _READERS)
 
 
+def is_log_mask(run: Run, node: Node) -> bool:
+    """Whether this is `log(keep)`, which turns zeros and ones into a mask, and is used as one."""
+    return node.op == "log" and bool(np.isin(run[node.inputs[0]], (0, 1)).all()) and is_deliberate(run, node)
+
+
 def _misread(graph: Graph, readers: frozenset[str]) -> set[Node]:
     """The nodes from which a -inf would get to a final result or to other arithmetic, past all `readers`."""
 
     def parents(node: Node) -> tuple[Node, ...]:
-        return () if not node.inputs else node.inputs if node.op in readers else node.sources
+        return node.inputs if node.op in readers else node.sources
 
     users = graph.derived(users_of)
     found = {output for output in graph.outputs if not users[output]}

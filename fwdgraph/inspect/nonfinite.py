@@ -23,7 +23,7 @@ from fwdgraph.inspect.inside import (
     varying_floats,
     with_batch_axis,
 )
-from fwdgraph.inspect.masks import COMPARISONS, faults_made, has_fully_masked_row, is_deliberate
+from fwdgraph.inspect.masks import COMPARISONS, faults_made, has_fully_masked_row, is_deliberate, is_log_mask
 from fwdgraph.inspect.numbers import number
 from fwdgraph.inspect.text import subscript
 from fwdgraph.node import Node
@@ -98,13 +98,8 @@ def _forward_faults(run: Run, suspects: set[Node]) -> Iterator[NonFinite]:
         if node in run.overridden or not node.inputs:
             if not is_deliberate(run, node):
                 yield _given_fault(run, node)
-        elif not (_is_log_of_flags(run, node) and is_deliberate(run, node)):
+        elif not is_log_mask(run, node):
             yield from _computed_faults(run, node)
-
-
-def _is_log_of_flags(run: Run, node: Node) -> bool:
-    """`log(keep)` is one way to turn zeros and ones into a mask."""
-    return node.op == "log" and bool(np.isin(run[node.inputs[0]], (0, 1)).all())
 
 
 def _given_fault(run: Run, node: Node) -> NonFinite:
@@ -175,6 +170,11 @@ def _infinite_output(run: Run) -> NonFinite | None:
 def _backward_fault(gradients: Gradients) -> NonFinite | None:
     run = gradients.run
     spoiled = {node for node in run.graph.derived(varying_floats) if not _is_finite(gradients[node])}
+    # The 0/0 that a log mask hands to its zeros and ones does no harm, unless it gets to a weight.
+    flags = [node.inputs[0] for node in run.graph.nodes if is_log_mask(run, node)]
+    behind_masks = ordered(flags, lambda node: [operand for operand in node.inputs if operand in spoiled])
+    if all(node.op != "parameter" for node in behind_masks):
+        spoiled.difference_update(behind_masks)
     if not spoiled:
         return None
     if earlier := next(_forward_faults(run, _not_discarded(run, _spoiled(run))), None):
