@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fwdgraph.arrays import Array
-from fwdgraph.draw import markup, style
+from fwdgraph.draw import style
 from fwdgraph.draw.markup import shortened, text
 from fwdgraph.draw.outline import Box
 from fwdgraph.draw.scene import Scene
-from fwdgraph.draw.tensors import portrait
+from fwdgraph.draw.tensors import paired, portrait
 from fwdgraph.inspect.numbers import counted, number, statistics
 from fwdgraph.node import Node
 from fwdgraph.shapes import show
@@ -30,6 +30,7 @@ class Cards:
     scene: Scene
     minor: set[Node]  # leaves with no box of their own
     brief: bool
+    flat: bool  # in a picture that runs down the page, boxes are better wide than tall
 
     def role(self, box: Box) -> str:
         node = box.nodes[-1]
@@ -43,6 +44,8 @@ class Cards:
         """The lines of a box from the top. A group shows the value of its last node."""
         node = box.nodes[-1]
         details = self._about_node(box) if box.title is None else self._about_group(box)
+        if self.flat:
+            details[-2:] = ["  ".join(details[-2:])]
         notes = [f"← {self._title(source)}" for source in box.distant]
         if box.title is None:
             notes += [self._note(leaf) for leaf in dict.fromkeys(node.inputs) if self._is_noted(leaf)]
@@ -85,7 +88,7 @@ class Cards:
         return [f"output: {what}" if self.role(box) == "output" else what, self._type(node)]
 
     def _about_group(self, box: Box) -> list[str]:
-        return [f"{counted(len(box.nodes), 'node')}", _census(box.nodes, 3), self._type(box.nodes[-1])]
+        return [_census(box.nodes, 3), counted(len(box.nodes), "node"), f"→ {self._type(box.nodes[-1])}"]
 
     def _type(self, node: Node) -> str:
         """The shape, and the dtype if that is not a float."""
@@ -124,17 +127,9 @@ class Cards:
         value, gradient, image = self._value(node), self.scene.gradient(node), self.scene.images.get(node)
         if value is None:
             return []
-        shown = portrait(value, style.INK, image, self.brief)
-        if gradient is not None:
-            headed = [
-                [text("value", style.SMALL - 1, style.MUTED), shown],
-                [
-                    text("gradient", style.SMALL - 1, style.PURPLE),
-                    portrait(gradient, style.PURPLE, image, self.brief),
-                ],
-            ]
-            shown = markup.beside([markup.stack(column, 0) for column in headed], gap=12, valign="top")
-        return ["", shown]
+        if gradient is None:
+            return ["", portrait(value, style.INK, image, self.brief)]
+        return ["", paired(value, gradient, image, self.brief)]
 
 
 def _census(nodes: list[Node], most: int) -> str:

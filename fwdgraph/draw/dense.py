@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from fwdgraph.node import Node
 from fwdgraph.order import downstream
 from fwdgraph.shapes import show
 
+_IN_LOSSES = {"subtract", "multiply", "power", "negative", "abs", "log"}
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -21,7 +24,7 @@ class Layer:
     source: Node
     weight: Node
     weights: Array  # a row for each neuron of the layer before
-    bias: Node | None
+    weight_gradients: Array | None
     biases: Array | None
     total: Node
     after: tuple[Node, ...]
@@ -50,11 +53,11 @@ def dense_layers(scene: Scene) -> list[Layer]:
             raise _not_dense(
                 f"{scene.name(product)!r} does not simply follow {scene.name(layers[-1].total)!r}"
             )
-        matrix = _fixed_value(scene, weight)
-        matrix = (
-            matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix if weight is product.inputs[1] else matrix.T
-        )
-        steps = _steps(product, users, fed, following)
+        matrix, gradient = _as_matrix(_fixed_value(scene, weight), product, weight), scene.gradient(weight)
+        gradient = None if gradient is None else _as_matrix(gradient, product, weight)
+        if not matrix.size:
+            raise _not_dense(f"{scene.name(weight)!r} is empty")
+        steps = _steps(product, following, users, fed, set(graph.outputs))
         total, bias = product, None
         if steps and steps[0].op in ("add", "add_bias") and not fed.issuperset(steps[0].inputs):
             total = steps.pop(0)
@@ -62,7 +65,7 @@ def dense_layers(scene: Scene) -> list[Layer]:
         if bias is not None and _fixed_value(scene, bias).size not in (1, matrix.shape[1]):
             raise _not_dense(f"{scene.name(bias)!r} is not one bias for each neuron")
         biases = None if bias is None else np.broadcast_to(_fixed_value(scene, bias).ravel(), matrix.shape[1])
-        layers.append(Layer(source, weight, matrix, bias, biases, total, tuple(steps)))
+        layers.append(Layer(source, weight, matrix, gradient, biases, total, tuple(steps)))
     return layers
 
 
@@ -77,8 +80,12 @@ def _operands(scene: Scene, product: Node, fed: set[Node]) -> tuple[Node, Node]:
     raise _not_dense(f"{scene.name(product)!r}, of {shapes}, is not rows times a matrix of weights")
 
 
+def _as_matrix(array: Array, product: Node, weight: Node) -> Array:
+    return array.reshape(-1, 1) if array.ndim == 1 else array if weight is product.inputs[1] else array.T
+
+
 def _steps(
-    product: Node, users: dict[Node, list[Node]], fed: set[Node], following: Node | None
+    product: Node, following: Node | None, users: dict[Node, list[Node]], fed: set[Node], outputs: set[Node]
 ) -> list[Node]:
     """The nodes after `product` that keep its shape and take in no other data."""
     steps: list[Node] = []
@@ -91,7 +98,11 @@ def _steps(
             break
         node = onward[0]
         steps.append(node)
-    return steps
+    if following is not None:
+        return steps
+    ends = [place for place, step in enumerate([product, *steps]) if step in outputs]
+    # Arithmetic that leads to no output of this shape is the start of a loss.
+    return steps[: ends[0]] if ends else list(takewhile(lambda step: step.op not in _IN_LOSSES, steps))
 
 
 def _fixed_value(scene: Scene, node: Node) -> Array:

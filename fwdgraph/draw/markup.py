@@ -52,6 +52,11 @@ def beside(parts: Iterable[str], gap: int = 8, valign: str = "middle") -> str:
     return table([cells[1:]])
 
 
+def centred(part: str) -> str:
+    """A table shares spare width among its columns, so empty ones at its sides keep `part` together."""
+    return table([[cell() * 4, cell(part), cell() * 4]])
+
+
 def mosaic(colors: Iterable[Iterable[str]], width: int, height: int) -> str:
     """Rows of coloured tiles. Made of table cells, it needs no image file and works in every format."""
     rows = [[(color, len(list(run)) * width) for color, run in groupby(row)] for row in colors]

@@ -17,35 +17,42 @@ from fwdgraph.draw import markup, style
 from fwdgraph.draw.dense import Layer, dense_layers
 from fwdgraph.draw.markup import shortened, text
 from fwdgraph.draw.scene import Scene, whole_number
-from fwdgraph.draw.tensors import portrait, signed, written
+from fwdgraph.draw.tensors import portrait, relative, written
 from fwdgraph.errors import GraphError
-from fwdgraph.inspect.numbers import counted, number, statistics
+from fwdgraph.inspect.numbers import counted, number
 from fwdgraph.node import Node
 
 WHOLE, FIRST, LAST = 10, 4, 2  # a layer wider than WHOLE shows only its first and last neurons
-MOST_WRITTEN = 12  # with more lines than this between two layers, there is no room for their weights
+MOST_WRITTEN = 16  # with more lines than this between two layers, there is no room for their weights
 MOST_LAYERS = 64
 
 
 @dataclass(frozen=True)
 class Column:
-    """The neurons of one layer. Each array has an element for each neuron."""
+    """The neurons of one layer. Each array of `figures` has an element for each of them."""
 
+    index: int
     node: Node
     role: str
-    captions: list[str]
+    caption: str
     width: int
-    biases: Array | None
-    sums: Array | None
-    values: Array | None
-    gradients: Array | None
+    figures: dict[str, Array]
 
     @property
-    def shown(self) -> list[int | None]:
-        """The neurons from the top, with None for those left out."""
-        if self.width <= WHOLE:
-            return list(range(self.width))
-        return [*range(FIRST), None, *range(self.width - LAST, self.width)]
+    def places(self) -> dict[int | None, float]:
+        """How many steps below the middle each neuron is. None stands for those that are left out."""
+        elided = [*range(FIRST), None, *range(self.width - LAST, self.width)]
+        shown = elided if self.width > WHOLE else range(self.width)
+        return {neuron: place - (len(shown) - 1) / 2 for place, neuron in enumerate(shown)}
+
+
+# The lines in a circle from the top: what each is, its sign, size and colour.
+_LINES = [
+    ("bias", "b ", style.SMALL, style.MUTED),
+    ("weighted sum", "Σ ", style.SMALL + 1, style.INK),
+    ("value", "", style.LARGE, style.INK),
+    ("gradient", "∂ ", style.SMALL, style.PURPLE),
+]
 
 
 def draw_neurons(scene: Scene, *, row: int = 0) -> graphviz.Digraph:
@@ -55,173 +62,168 @@ def draw_neurons(scene: Scene, *, row: int = 0) -> graphviz.Digraph:
             f"view='neurons' draws up to {MOST_LAYERS} layers, got {len(layers)}; use view='ops'"
         )
     source, row = layers[0].source, whole_number(row, "row", 0)
-    rows = 1 if scene.run is None else scene.run[source].size // max(len(layers[0].weights), 1)
+    rows = 1 if scene.run is None else scene.run[source].size // len(layers[0].weights)
     if row >= rows:
         raise GraphError(f"row={row} is not among the {counted(rows, 'row')} of {scene.name(source)!r}")
-    columns = [_column(scene, row, source, len(layers[0].weights), None)]
-    columns += [
-        _column(scene, row, each.activation, each.weights.shape[1], each, each is layers[-1])
-        for each in layers
-    ]
+    columns = _columns(scene, layers, row)
 
-    sheet = _Sheet(diameter=58 if scene.run is None else 80 if scene.gradients is None else 96)
-    top = -sheet.pitch * max(len(column.shown) for column in columns) / 2
-    gap = sheet.diameter + max(130, -top / 2.2)
-    for index, column in enumerate(columns):
-        sheet.write(index * gap, top - 24, _heading(scene, column))
-        _add_neurons(sheet, scene, index, index * gap, column)
-    for index, (layer, pair) in enumerate(zip(layers, pairwise(columns))):
-        _add_weights(sheet, scene, index, gap, layer, *pair)
-    if source in scene.images and columns[0].values is not None:
-        sheet.write(-sheet.diameter / 2 - 80, 0, portrait(columns[0].values, style.INK, scene.images[source]))
-    sheet.write(len(layers) * gap / 2, 14 - top, _key(scene, f"row {row} of {rows:,}" if rows > 1 else ""))
+    sheet = _Sheet(scene, columns)
+    for column in columns:
+        sheet.add_column(column)
+    for layer, (left, right) in zip(layers, pairwise(columns)):
+        sheet.add_weights(layer, left, right)
+    pixels, image = columns[0].figures.get("value"), scene.images.get(source)
+    if pixels is not None and image is not None and pixels.size == math.prod(image):
+        sheet.write(-sheet.diameter / 2 - 80, 0, portrait(pixels, style.INK, image))
+    key = _key(columns[-1], [f"row {row} of {rows:,}"] if rows > 1 else [])
+    sheet.write(len(layers) * sheet.gap / 2, sheet.half_height + 16, key)
     return sheet.dot
 
 
+def _columns(scene: Scene, layers: list[Layer], row: int) -> list[Column]:
+    def figures(node: Node, width: int, total: Node | None = None) -> dict[str, Array]:
+        arrays = {"value": scene.value(node), "gradient": scene.gradient(node)}
+        if total is not None:
+            arrays |= {"weighted sum": scene.value(total), "gradient at the sum": scene.gradient(total)}
+        return {what: array.reshape(-1, width)[row] for what, array in arrays.items() if array is not None}
+
+    source, width = layers[0].source, len(layers[0].weights)
+    columns = [Column(0, source, "input", counted(width, "input"), width, figures(source, width))]
+    for index, layer in enumerate(layers, start=1):
+        width = layer.weights.shape[1]
+        ops = " · ".join(step.op for step in layer.after if step.op != "identity") or "linear"
+        found = figures(layer.activation, width, layer.total)
+        found |= {} if layer.biases is None else {"bias": layer.biases}
+        role, caption = (
+            "output" if layer is layers[-1] else "op",
+            f"{shortened(ops, 24)}, {counted(width, 'neuron')}",
+        )
+        columns.append(Column(index, layer.activation, role, caption, width, found))
+    return columns
+
+
+def _fan(left: Column, right: Column) -> int:
+    """The number of lines at each neuron of the fuller column, or 0 if they are too many to write on."""
+    return min(left.width, right.width) if len(left.places) * len(right.places) <= MOST_WRITTEN else 0
+
+
 class _Sheet:
-    def __init__(self, diameter: int) -> None:
+    """The paper, with a spacing that leaves room for all that is written on it."""
+
+    def __init__(self, scene: Scene, columns: list[Column]) -> None:
+        self.scene = scene
         self.dot = style.canvas(layout="neato", inputscale="72", splines="false")
         self.dot.engine = "neato"
-        self.diameter, self.pitch = diameter, diameter + 12
+        self.diameter = 64 if scene.run is None else 80 if scene.gradients is None else 90
+        fan = max(_fan(left, right) for left, right in pairwise(columns))
+        self.pitch = max(self.diameter + 10, (fan + 1) * (24 if scene.gradients is None else 38))
+        self.half_height = (
+            self.pitch * (max(len(each.places) for each in columns) - 1) / 2 + self.diameter / 2
+        )
+        self.gap = max(self.diameter + 130, (fan + 1) * (self.diameter / 2 + 46), 0.7 * self.half_height)
 
-    def place(self, name: str, x: float, y: float, content: str, **attributes: str) -> None:
-        self.dot.node(name, markup.label(content), pos=f"{x:.1f},{-y:.1f}!", **attributes)
+    def write(self, x: float, y: float, content: str, name: str = "", **attributes: str) -> None:
+        attributes = {"shape": "plain", "pos": f"{x:.1f},{-y:.1f}!", **attributes}
+        self.dot.node(name or f"t{len(self.dot.body)}", markup.label(content), **attributes)
 
-    def write(self, x: float, y: float, content: str, **attributes: str) -> None:
-        self.place(f"t{len(self.dot.body)}", x, y, content, **{"shape": "plain", **attributes})
-
-    def heights(self, column: Column) -> dict[int | None, float]:
-        middle = (len(column.shown) - 1) / 2
-        return {neuron: (place - middle) * self.pitch for place, neuron in enumerate(column.shown)}
-
-
-def _column(
-    scene: Scene, row: int, node: Node, width: int, layer: Layer | None, last: bool = False
-) -> Column:
-    def of_row(array: Array | None) -> Array | None:
-        return None if array is None else array.ravel()[row * width : (row + 1) * width]
-
-    values, gradients = of_row(scene.value(node)), of_row(scene.gradient(node))
-    if layer is None:
-        return Column(node, "input", [f"{node.op}, {width:,}"], width, None, None, values, gradients)
-    ops = " · ".join(step.op for step in layer.after if step.op != "identity") or "linear"
-    captions = [shortened(ops, 28), counted(width, "neuron")]
-    sums = of_row(scene.value(layer.total))
-    return Column(node, "output" if last else "op", captions, width, layer.biases, sums, values, gradients)
-
-
-def _heading(scene: Scene, column: Column) -> str:
-    name = text(shortened(scene.name(column.node), 22), style.LARGE, bold=True)
-    return markup.stack([name, text(", ".join(column.captions), style.SMALL, style.MUTED)])
-
-
-def _add_neurons(sheet: _Sheet, scene: Scene, index: int, x: float, column: Column) -> None:
-    look = style.LOOKS[column.role]
-    names = column.node.attrs.get("columns")
-    for neuron, y in sheet.heights(column).items():
-        if neuron is None:
-            rest = text(f"{column.width - FIRST - LAST:,} more", style.SMALL, style.MUTED)
-            sheet.write(x, y, markup.stack([text("⋮", 18, style.MUTED), rest]))
-            continue
-        lines = [
-            ("bias", "b ", column.biases, style.SMALL, style.MUTED),
-            ("sum", "Σ ", column.sums, style.SMALL + 1, style.INK),
-            ("value", "", column.values, style.LARGE, style.INK),
-            ("gradient", "∂ ", column.gradients, style.SMALL, style.PURPLE),
+    def add_column(self, column: Column) -> None:
+        x, name = column.index * self.gap, self.scene.name(column.node)
+        heading = [
+            text(shortened(name, 22), style.LARGE, bold=True),
+            text(column.caption, style.SMALL, style.MUTED),
         ]
-        parts, tips = [], [f"{scene.name(column.node)}[{neuron}]"]
-        for what, sign, array, size, color in lines:
-            if array is not None:
-                figure = _fitted(array[neuron])
-                parts.append(
-                    text(sign + figure, size, color if np.isfinite(array[neuron]) else style.ALARM, not sign)
-                )
-                tips.append(f"{what} {number(array[neuron], 7)}")
+        self.write(x, -self.half_height - 28, markup.stack(heading))
+        values = column.figures.get("value")
+        glow = np.zeros(column.width) if values is None or column.width == 1 else abs(relative(values))
+        for neuron, place in column.places.items():
+            if neuron is None:
+                rest = text(f"{column.width - FIRST - LAST:,} more", style.SMALL, style.MUTED)
+                self.write(x, place * self.pitch, markup.stack([text("⋮", 18, style.MUTED), rest]))
+            else:
+                self._add_neuron(column, neuron, x, place * self.pitch, float(np.nan_to_num(glow[neuron])))
+
+    def _add_neuron(self, column: Column, neuron: int, x: float, y: float, glow: float) -> None:
+        look, figures = (
+            style.LOOKS[column.role],
+            {what: each[neuron] for what, each in column.figures.items()},
+        )
+        parts = [
+            written(figures[what], color, size, bold=not sign, before=sign, room=8 if sign else 7)
+            for what, sign, size, color in _LINES
+            if what in figures
+        ]
+        names = column.node.attrs.get("columns")
+        title = names[neuron] if names else f"[{neuron}]"
         if names or not parts:
-            parts.insert(
-                0, text(shortened(names[neuron], 10) if names else str(neuron), style.SMALL, style.MUTED)
-            )
-        sheet.place(
-            f"n{index}_{neuron}",
+            parts.insert(0, text(shortened(title, 9), style.SMALL, style.MUTED))
+        if column.role == "output" and column.width > 1:
+            self.write(x + self.diameter / 2 + 20, y, text(str(neuron), color=style.MUTED))
+        tips = [
+            f"{self.scene.name(column.node)} {title}",
+            *(f"{k} {number(v, 7)}" for k, v in figures.items()),
+        ]
+        self.write(
             x,
             y,
             markup.stack(parts, gap=0),
+            f"n{column.index}_{neuron}",
             shape="circle",
             fixedsize="shape",
-            width=f"{sheet.diameter / 72:.3f}",
+            width=f"{self.diameter * (0.85 if column.role == 'input' else 1) / 72:.3f}",
             margin="0",
             style="filled",
-            fillcolor=look.fill,
+            fillcolor=style.shade((look.fill, look.border), 0.2 * min(glow, 1)),
             color=look.border,
             penwidth=str(max(look.pen, 1.4)),
             tooltip=markup.tooltip(tips),
         )
 
-
-def _fitted(value: float) -> str:
-    """As many digits as there is room for in a circle."""
-    return signed(
-        next((words for digits in (4, 3) if len(words := number(value, digits)) <= 7), number(value, 2))
-    )
-
-
-def _add_weights(
-    sheet: _Sheet, scene: Scene, index: int, gap: float, layer: Layer, left: Column, right: Column
-) -> None:
-    starts, ends = ({n: y for n, y in sheet.heights(side).items() if n is not None} for side in (left, right))
-    lines = {(i, j): (starts[i], ends[j]) for i, j in product(starts, ends)}
-    found = statistics(np.array([layer.weights[line] for line in lines]))
-    largest = max(abs(found.min or 0), abs(found.max or 0)) or 1.0
-    few, name = len(lines) <= MOST_WRITTEN, scene.name(layer.weight)
-    for i, j in lines:
-        weight = float(layer.weights[i, j])
-        strength = abs(weight) / largest if math.isfinite(weight) else 1.0
-        hue = style.ALARM if not math.isfinite(weight) else style.ORANGE if weight < 0 else style.BLUE
-        sheet.dot.edge(
-            f"n{index}_{i}",
-            f"n{index + 1}_{j}",
-            color=style.shade((style.PAPER, hue), (0.65 if few else 0.2) + 0.7 * strength),
-            penwidth=f"{(1 if few else 0.5) + 1.4 * strength:.2f}",
-            style="dashed" if weight < 0 and few else "solid",
-            arrowhead="normal" if few else "none",
-            tooltip=markup.tooltip([f"{name}: {number(weight, 7)}, from neuron {i} to neuron {j}"]),
-        )
-    if few:
-        for line, (x, y) in zip(lines, _clear_spots(list(lines.values()), gap, sheet.diameter / 2)):
-            content = written(layer.weights[line], style.INK)
-            sheet.write(
-                index * gap + x,
-                y,
-                content,
-                shape="box",
-                margin="0.04,0.02",
-                style="filled",
-                color=style.PAPER,
+    def add_weights(self, layer: Layer, left: Column, right: Column) -> None:
+        lines = [(i, j) for i, j in product(left.places, right.places) if i is not None and j is not None]
+        fan, name = _fan(left, right), self.scene.name(layer.weight)
+        for (i, j), fraction in zip(lines, relative(np.array([layer.weights[line] for line in lines]))):
+            hue = style.ALARM if not math.isfinite(fraction) else style.ORANGE if fraction < 0 else style.BLUE
+            strength = abs(fraction) if math.isfinite(fraction) else 1.0
+            self.dot.edge(
+                f"n{left.index}_{i}",
+                f"n{right.index}_{j}",
+                color=style.shade((style.PAPER, hue), (0.65 if fan else 0.2) + 0.7 * strength),
+                penwidth=f"{(1 if fan else 0.5) + 1.4 * strength:.2f}",
+                arrowhead="normal" if fan else "none",
+                tooltip=markup.tooltip([f"{name}: {number(layer.weights[i, j], 7)}, from neuron {i} to {j}"]),
             )
+            if fan:
+                self._write_weight(layer, left, right, i, j)
+
+    def _write_weight(self, layer: Layer, left: Column, right: Column, i: int, j: int) -> None:
+        # This far from the fuller column, the lines are evenly spaced and have not yet crossed.
+        along = 1 / (_fan(left, right) + 1)
+        along = along if left.width >= right.width else 1 - along
+        parts = [written(layer.weights[i, j], style.INK, room=7)]
+        if layer.weight_gradients is not None:
+            parts.append(
+                written(layer.weight_gradients[i, j], style.PURPLE, style.SMALL, before="∂ ", room=8)
+            )
+        x = (left.index + along) * self.gap
+        y = ((1 - along) * left.places[i] + along * right.places[j]) * self.pitch
+        self.write(
+            x,
+            y,
+            markup.stack(parts, gap=0),
+            shape="box",
+            margin="0.04,0.01",
+            style="filled",
+            color=style.PAPER,
+        )
 
 
-def _clear_spots(lines: list[tuple[float, float]], gap: float, radius: float) -> list[tuple[float, float]]:
-    """For each line from (0, start) to (gap, end), a point on it that is far from the rest."""
-    xs = np.linspace(radius + 32, gap - radius - 36, 15)
-    heights = np.array([start + (end - start) * xs / gap for start, end in lines])
-    spots: list[tuple[float, float]] = []
-    for index, ys in enumerate(heights):
-        from_lines = np.abs(np.delete(heights, index, axis=0) - ys).min(axis=0, initial=24)
-        overlaps = sum((abs(xs - x) < 58) & (abs(ys - y) < 20) for x, y in spots)
-        best = np.argmax(from_lines - 100 * overlaps - abs(xs - gap / 2) / 100)
-        spots.append((xs[best], ys[best]))
-    return spots
-
-
-def _key(scene: Scene, note: str) -> str:
-    entries = [("b  bias", style.MUTED)]
-    if scene.run is not None:
-        entries += [("Σ  weighted sum with bias", style.MUTED), ("bold: activation", style.MUTED)]
-    if scene.gradients is not None:
-        entries.append(("∂  gradient", style.PURPLE))
-    parts = [text(words, style.SMALL, color) for words, color in entries]
+def _key(last: Column, notes: list[str]) -> str:
+    meanings = [
+        f"{sign} {what}" if sign else "bold: activation" for what, sign, *_ in _LINES if what in last.figures
+    ]
+    parts = [text(words, style.SMALL, style.MUTED) for words in [*notes, *meanings]]
     for words, hue in (("weight > 0", style.BLUE), ("weight < 0", style.ORANGE)):
         parts.append(
             markup.beside([markup.mosaic([[hue]], 14, 2), text(words, style.SMALL, style.MUTED)], gap=4)
         )
-    return markup.beside([*parts, *([text(note, style.SMALL, style.MUTED)] if note else [])], gap=14)
+    return markup.beside(parts, gap=16)

@@ -48,17 +48,18 @@ def draw_operations(
     limit = None if limit is None else whole_number(limit, "limit", 3)
     boxes = outline(major, closed_scopes(major, collapse), featured, limit)
 
-    crowded = len(boxes) > CROWD
+    crowded = len(boxes) > CROWD or sum(len(box.sources) for box in boxes) > 3 * CROWD
+    direction = direction or ("LR" if len(set(columns(boxes).values())) <= WIDEST else "TB")
     dot = style.canvas(
-        rankdir=direction or ("LR" if len(set(columns(boxes).values())) <= WIDEST else "TB"),
-        ranksep="0.28",
+        rankdir=direction,
+        ranksep="0.3",
         nodesep="0.2",
         newrank="true",
         **(_HASTY if crowded else {}),
     )
     ids = {box: f"n{index}" for index, box in enumerate(boxes)}
     scale = Scale(x for box in boxes if figures and (x := figures.of(box.nodes)) is not None)
-    cards = Cards(scene, minor, brief=crowded)
+    cards = Cards(scene, minor, brief=crowded, flat=direction == "TB")
     _add_boxes(dot, {box: (ids[box], _attributes(box, cards, figures, scale)) for box in boxes})
     for box in boxes:
         for source in box.sources:

@@ -19,6 +19,7 @@ Scope = tuple[str, ...]
 ROOMY = 40  # up to this many nodes, every parameter has a box of its own
 COMFORTABLE = 50  # scopes are opened until there are about this many boxes
 KEPT_AT_ENDS, STRETCHES = 8, 24  # what is left of a graph that is over its limit
+ARROWS = 3000
 BENDS = 1500  # layout time grows faster than the number of columns that arrows pass through
 
 
@@ -106,7 +107,7 @@ def outline(
     if limit is not None and len(result) > limit:
         result = _in_stretches(result, limit)
     _join(result)
-    _drop_long_arrows(result)
+    _drop_costly_arrows(result)
     return result
 
 
@@ -142,13 +143,16 @@ def columns(boxes: list[Box]) -> dict[Box, int]:
     return column
 
 
-def _drop_long_arrows(boxes: list[Box]) -> None:
+def _drop_costly_arrows(boxes: list[Box]) -> None:
+    """Where arrows are too long or too many to lay out, a box names its sources instead."""
     column = columns(boxes)
     spans = Counter(abs(column[box] - column[source]) for box in boxes for source in box.sources)
     bends, longest = 0, 1
     for span in sorted(spans):
         bends += (span - 1) * spans[span]
         longest = max(longest, span) if bends <= BENDS else longest
+    most = ARROWS // len(boxes) + 2 if spans.total() > ARROWS else None
     for box in boxes:
-        far = dict.fromkeys(source for source in box.sources if abs(column[box] - column[source]) > longest)
-        box.sources, box.distant = [source for source in box.sources if source not in far], list(far)
+        near = [source for source in box.sources if abs(column[box] - column[source]) <= longest][:most]
+        drawn = set(near)
+        box.sources, box.distant = near, [each for each in dict.fromkeys(box.sources) if each not in drawn]

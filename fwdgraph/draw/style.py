@@ -66,6 +66,6 @@ def canvas(**attributes: str) -> graphviz.Digraph:
     return graphviz.Digraph(
         "fwdgraph",
         graph_attr={**text, "bgcolor": PAPER, "pad": "0.18", "outputorder": "edgesfirst", **attributes},
-        node_attr={**text, "shape": "box", "margin": "0.1,0.06", "width": "0", "height": "0"},
+        node_attr={**text, "shape": "box", "margin": "0.13,0.06", "width": "0", "height": "0"},
         edge_attr={**text, "color": LINE, "arrowsize": "0.65", "penwidth": "1.1"},
     )

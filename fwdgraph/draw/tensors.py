@@ -8,10 +8,10 @@ import numpy as np
 
 from fwdgraph.arrays import Array
 from fwdgraph.draw import style
-from fwdgraph.draw.markup import beside, cell, fixed, mosaic, shortened, stack, table, text, tile
+from fwdgraph.draw.markup import beside, cell, centred, fixed, mosaic, shortened, stack, table, text, tile
 from fwdgraph.inspect.numbers import Statistics, counted, number, statistics
 
-MOST_NUMBERS, MOST_COLUMNS, MOST_ROWS = 24, 6, 12
+MOST_NUMBERS, MOST_COLUMNS, MOST_ROWS = 20, 6, 12
 WIDTH, HEIGHT = 104, 52  # of a heat map at most, in points
 BARS, BAR_HEIGHT = 26, 26
 MOST_IMAGES, MOST_PIXELS_A_SIDE = 3, 56
@@ -34,10 +34,22 @@ def portrait(array: Array, color: str, image: tuple[int, ...] | None = None, bri
         return stack(_figures(found, color)[:: 2 if found.std else 1])
     if grid.shape[0] == 1 and array.size <= MOST_ROWS:
         return _listing(grid[0], color, found)
-    small = array.size <= 128 if len(grid) == 1 else len(grid) <= HEIGHT // 2 and grid.shape[1] <= WIDTH // 2
-    return stack(
-        [_heat_map(grid, found) if small else _histogram(array, found, color), *_figures(found, color)], 2
-    )
+    small = array.size <= 128 if len(grid) == 1 else len(grid) <= HEIGHT // 2 and grid.shape[1] <= WIDTH
+    return stack([_heat_map(grid) if small else _histogram(array, color), *_figures(found, color)], 2)
+
+
+def paired(value: Array, gradient: Array, image: tuple[int, ...] | None, brief: bool) -> str:
+    """A value with its gradient beside it, or below it if they are rows of numbers."""
+    inks = {"value": style.MUTED, "gradient": style.PURPLE}
+    heads = [cell(text(word, style.SMALL - 1, ink)) for word, ink in inks.items()]
+    if image is None and 1 < value.size <= (3 if brief else MOST_COLUMNS) and len(_as_grid(value)) == 1:
+        rows = [
+            _cells(value.ravel(), style.INK, style.NORMAL),
+            _cells(gradient.ravel(), style.PURPLE, style.NORMAL),
+        ]
+        return centred(table([head, *row] for head, row in zip(heads, rows)))
+    both = [portrait(value, style.INK, image, brief), portrait(gradient, style.PURPLE, image, brief)]
+    return centred(table([left, cell(width=12), right] for left, right in (heads, map(cell, both))))
 
 
 def _as_grid(array: Array) -> Array:
@@ -46,43 +58,58 @@ def _as_grid(array: Array) -> Array:
     return kept.reshape(-1, kept.shape[-1])
 
 
-def signed(numbers: str) -> str:
-    return numbers.replace("-", "\N{MINUS SIGN}")
-
-
-def written(value: object, color: str, size: float = style.NORMAL, bold: bool = False) -> str:
-    """One element, in the colour of alarm if it is not finite."""
+def written(
+    value: object, color: str, size: int = style.NORMAL, bold: bool = False, before: str = "", room: int = 24
+) -> str:
+    """One element, with fewer digits if it needs more than `room` characters. NaN and infinity stand out."""
     if isinstance(value, str):
-        return text(shortened(value, 24), size, color, bold)
-    faulty = not np.isfinite(np.asarray(value))
-    return text(signed(number(value)), size, style.ALARM if faulty else color, bold or faulty)
+        return text(shortened(value, room), size, color, bold)
+    spellings = [number(value, digits) for digits in (4, 3, 2)]
+    words = before + _with_minus(next((each for each in spellings if len(each) <= room), spellings[-1]))
+    return (
+        text(words, size, color, bold)
+        if np.isfinite(np.asarray(value))
+        else text(words, size, style.ALARM, True)
+    )
+
+
+def relative(array: Array) -> Array:
+    """Each element over the largest finite magnitude."""
+    floats = array.astype(np.float64)
+    return np.asarray(floats / (np.abs(floats).max(initial=0, where=np.isfinite(floats)) or 1))
+
+
+def _with_minus(numbers: str) -> str:
+    return numbers.replace("-", "\N{MINUS SIGN}")
 
 
 def _numbers(grid: Array, color: str) -> str:
     size = style.LARGE if grid.size <= 3 else style.NORMAL - 1
-    gap = cell(width=9)
-    rows = (
-        [each for x in row for each in (gap, cell(written(x, color, size), align="right"))] for row in grid
-    )
-    return table(row[1:] for row in rows)
+    return centred(table(_cells(row, color, size)[1:] for row in grid))
+
+
+def _cells(row: Array, color: str, size: int) -> list[str]:
+    """Each element after a gap."""
+    return [each for x in row for each in (cell(width=9), cell(written(x, color, size), align="right"))]
 
 
 def _listing(vector: Array, color: str, found: Statistics) -> str:
     """A short vector, such as the scores of ten classes, as a column with indices."""
     size = style.NORMAL - 1
-    return table(
+    rows = (
         [
             cell(text(str(index), style.SMALL, style.MUTED), align="right"),
-            cell(mosaic([[style.signed_shade(float(value) / _reach(found))]], 16, 10), width=26),
+            cell(mosaic([[style.signed_shade(level)]], 16, 10), width=26),
             cell(written(value, color, size, bold=value == found.max), align="right"),
         ]
-        for index, value in enumerate(vector)
+        for index, (value, level) in enumerate(zip(vector, relative(vector)))
     )
+    return centred(table(rows))
 
 
 def _figures(found: Statistics, color: str) -> list[str]:
     def line(words: str) -> str:
-        return text(signed(words), style.SMALL, color)
+        return text(_with_minus(words), style.SMALL, color)
 
     lines = []
     faults = [
@@ -96,24 +123,20 @@ def _figures(found: Statistics, color: str) -> list[str]:
     return [*lines, text(", ".join(faults), style.SMALL, style.ALARM, bold=True)] if faults else lines
 
 
-def _reach(found: Statistics) -> float:
-    return max(abs(found.min or 0), abs(found.max or 0)) or 1.0
-
-
-def _fractions(array: Array, found: Statistics) -> Array:
+def _levels(array: Array) -> Array:
     """From -1 to 1, in steps that the eye cannot tell apart but that let equal neighbours share a tile."""
-    return np.round(np.divide(array, _reach(found), dtype=np.float64) * 16) / 16
+    return np.round(relative(array) * 16) / 16
 
 
-def _heat_map(grid: Array, found: Statistics) -> str:
-    colors = [[style.signed_shade(fraction) for fraction in row] for row in _fractions(grid, found)]
+def _heat_map(grid: Array) -> str:
+    colors = [[style.signed_shade(fraction) for fraction in row] for row in _levels(grid)]
     rows, columns = grid.shape
     width = min(max(WIDTH // columns, 1), 10)
     return mosaic(colors, width, min(HEIGHT // rows, 14 if rows == 1 else max(width, 7)))
 
 
-def _histogram(array: Array, found: Statistics, color: str) -> str:
-    finite = np.divide(array[np.isfinite(array)], _reach(found), dtype=np.float64)
+def _histogram(array: Array, color: str) -> str:
+    finite = relative(array[np.isfinite(array)])
     finite -= finite.min()  # or values that differ in their last bits would leave no room for bins
     counts = np.bincount(
         np.minimum(finite / (finite.max() or 1) * BARS, BARS - 1).astype(int), minlength=BARS
@@ -137,9 +160,11 @@ def _images(array: Array, shape: tuple[int, ...], found: Statistics) -> str:
     elif shape[2] not in (1, 3):
         images = np.moveaxis(images, 1, -1)
     step = math.ceil(max(images.shape[1:3]) / MOST_PIXELS_A_SIDE)
-    shown = images[:MOST_IMAGES, ::step, ::step]
+    shown = _levels(images[:MOST_IMAGES, ::step, ::step])
     pixel = max((84 if len(shown) == 1 else 56) // max(shown.shape[1:3]), 1)
-    pictures = beside([mosaic(_pixel_colors(image, found), pixel, pixel) for image in shown], gap=4)
+    pictures = beside(
+        [mosaic(_pixel_colors(image, (found.min or 0) < 0), pixel, pixel) for image in shown], gap=4
+    )
     if len(images) == len(shown):
         return pictures
     return stack(
@@ -147,10 +172,9 @@ def _images(array: Array, shape: tuple[int, ...], found: Statistics) -> str:
     )
 
 
-def _pixel_colors(image: Array, found: Statistics) -> list[list[str]]:
+def _pixel_colors(fractions: Array, signed: bool) -> list[list[str]]:
     """Colour as it is, one channel as ink on paper, and one channel with both signs as a heat map."""
-    fractions, signed = _fractions(image, found), (found.min or 0) < 0
-    if image.shape[-1] == 3:
+    if fractions.shape[-1] == 3:
         levels = np.nan_to_num((fractions + 1) / 2 if signed else fractions, posinf=1, neginf=0)
         return [["#" + bytes(pixel).hex() for pixel in row] for row in (levels * 255).astype(np.uint8)]
 
