@@ -44,6 +44,11 @@ def test_the_index_of_a_row_fed_alone_has_no_batch_axis():
     assert run.update({"x": [1, 4, -1]}).first_nonfinite().index == (2,)
 
 
+def test_the_index_and_the_arithmetic_are_of_one_element():
+    report = run_of(lambda x, m: x / m, [[1, 2, 0]], [[1, 0, 0]]).first_nonfinite()
+    assert "made inf at [0, 1]: 2 / 0 = inf." in str(report)
+
+
 def test_an_overflow_is_blamed_even_if_it_heals_before_the_next_fault():
     assert blamed(run_of(lambda x: fg.log(1 / fg.exp(x, name="e")), [[100]])) == "e"
 
@@ -108,6 +113,20 @@ def test_masked_scores_may_be_fed_or_be_an_output():
     assert blamed(run_of(fg.softmax, SCORES + MASK)) is None
     assert blamed(run_of(lambda x, m: x + m, SCORES, MASK)) is None
     assert blamed(run_of(lambda x: fg.clip(x, [0, -INF, 1], INF), SCORES)) is None
+
+
+@pytest.mark.parametrize("slope", [0, 0.5])
+def test_the_masks_of_attention_are_not_blamed(slope):
+    q, mask = fg.input("q", (2, 3)), fg.input("mask", (2, 2))
+    graph = fg.Graph(fg.sum(fg.attention(q, q, q, mask) + fg.attention(q, q, q, is_causal=True)))
+    run = graph.forward(SCORES, [[0, -INF], [-slope, 0]])
+    assert (blamed(run), blamed(run.backward())) == (None, None)
+
+
+def test_a_mask_that_spoils_a_weights_gradient_is_traced_to_the_op():
+    temperature = fg.parameter(np.float32(2))
+    run = run_of(lambda x, m: fg.softmax(fg.divide(x + m, temperature, name="y")), SCORES, MASK)
+    assert (blamed(run), blamed(run.backward(SCORES))) == (None, "y")
 
 
 def test_a_fully_masked_row_is_blamed_on_softmax():

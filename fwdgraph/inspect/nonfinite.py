@@ -118,13 +118,15 @@ def _computed_faults(run: Run, node: Node) -> Iterator[NonFinite]:
     for step in steps:
         if step.body is not None or not step.inputs or not (made := faults_made(step, values)).any():
             continue
+        flags = ~np.isfinite(working.value)
+        if made.shape == flags.shape and (made & flags).any():  # the other infinities are a mask's
+            flags = made = made & flags
+        elif np.isnan(working.value).any():
+            flags = np.isnan(working.value)
         if any(has_fully_masked_row(each, values) for each in steps):
             cause = "every score in a row is masked with -inf, which leaves softmax nothing to choose"
         else:
             cause = _equation(working, step, made)
-        flags = np.isnan(working.value) if np.isnan(working.value).any() else np.isinf(working.value)
-        if made.shape == flags.shape and (made & flags).any():  # other infinities may be a mask's
-            flags = made & flags
         yield _report(run, node, first_index(flags), cause)
 
 

@@ -41,7 +41,7 @@ def run_summary(run: Run, *, limit: int | None = 200) -> str:
     def row(node: Node) -> list[str]:
         found = statistics(run[node])
         figures = ("" if x is None else number(x) for x in (found.min, found.max, found.mean, found.std))
-        zeros = f"{found.zeros / found.size:.0%}" if found.zeros else ""
+        zeros = f"{number(100 * found.zeros / found.size, digits=3)}%" if found.zeros else ""
         nonfinite = f"{found.nans + found.infinities:,}" if found.nans or found.infinities else ""
         return [graph.name_of(node), node.op, show(run[node].shape), *figures, zeros, nonfinite]
 
