@@ -10,7 +10,7 @@ import numpy as np
 
 from fwdgraph.arrays import Array
 from fwdgraph.draw import style
-from fwdgraph.draw.markup import shortened, text
+from fwdgraph.draw.markup import cell, shortened, table, text
 from fwdgraph.draw.outline import Box
 from fwdgraph.draw.scene import Scene
 from fwdgraph.draw.tensors import paired, portrait
@@ -40,7 +40,7 @@ class Cards:
             return "output"
         return node.op if node.op in ("input", "parameter", "constant") else "op"
 
-    def parts(self, box: Box) -> list[str]:
+    def parts(self, box: Box, tinted: bool) -> list[str]:
         """The lines of a box from the top. A group shows the value of its last node."""
         node = box.nodes[-1]
         details = self._about_node(box) if box.title is None else self._about_group(box)
@@ -51,8 +51,15 @@ class Cards:
             notes += [self._note(leaf) for leaf in dict.fromkeys(node.inputs) if self._is_noted(leaf)]
         if len(notes) > MOST_NOTES:
             notes[MOST_NOTES - 1 :] = [f"and {len(notes) - MOST_NOTES + 1:,} more"]
-        lines = [text(line, style.SMALL, style.MUTED) for line in (*details, *notes)]
-        return [text(self._title(box), style.NORMAL + 1, bold=True), *lines, *self._numbers(node)]
+        lines = [text(line, style.SMALL, style.INK if tinted else style.MUTED) for line in (*details, *notes)]
+        numbers = self._numbers(node)
+        if numbers and tinted:  # on a strong fill, the colours of numbers and heat maps would be lost
+            numbers = table([[cell(numbers, cellpadding=4)]], bgcolor=style.PAPER)
+        return [
+            text(self._title(box), style.NORMAL + 1, bold=True),
+            *lines,
+            *(["", numbers] if numbers else []),
+        ]
 
     def is_faulty(self, box: Box) -> bool:
         arrays = (each for node in box.nodes for each in (self.scene.value(node), self.scene.gradient(node)))
@@ -123,13 +130,13 @@ class Cards:
     def _note(self, leaf: Node) -> str:
         return f"▪ {shortened(self._short_name(leaf), 28)} {show(leaf.shape)}"
 
-    def _numbers(self, node: Node) -> list[str]:
+    def _numbers(self, node: Node) -> str:
         value, gradient, image = self._value(node), self.scene.gradient(node), self.scene.images.get(node)
         if value is None:
-            return []
+            return ""
         if gradient is None:
-            return ["", portrait(value, style.INK, image, self.brief)]
-        return ["", paired(value, gradient, image, self.brief)]
+            return portrait(value, style.INK, image, self.brief)
+        return paired(value, gradient, image, self.brief)
 
 
 def _census(nodes: list[Node], most: int) -> str:

@@ -50,7 +50,7 @@ class Scale:
 
     def legend(self, figures: Figures) -> str:
         ramp = markup.mosaic([[style.shade(style.HEAT, step / 23) for step in range(24)]], 4, 10)
-        title = figures.title + (", log scale" if self.logarithmic else "")
+        title = f"{figures.title}{' (log scale)' * self.logarithmic}"
         low, high = (markup.text(figures.spell(end), style.SMALL) for end in (self.low, self.high))
         return markup.beside([markup.text(title, style.SMALL, style.MUTED), low, ramp, high])
 
@@ -62,9 +62,9 @@ def figures_of(scene: Scene, color: Any) -> Figures:
     if hasattr(color, "seconds"):
         return Figures("time", _by_node(scene, color.seconds), sum, _duration)
     if isinstance(color, Mapping):
-        return Figures("figure", _by_node(scene, color))
+        return Figures("", _by_node(scene, color))
     if callable(color):
-        return Figures("figure", _by_node(scene, {node: color(node) for node in scene.graph.nodes}))
+        return Figures("", _by_node(scene, {node: color(node) for node in scene.graph.nodes}))
     raise DTypeError(f"color= is 'time', 'gradient', a profile, a dict or a function, got {color!r}")
 
 

@@ -80,7 +80,7 @@ def draw_operations(
 
 
 def _attributes(box: Box, cards: Cards, figures: Figures | None, scale: Scale) -> dict[str, str]:
-    look, parts = style.LOOKS[cards.role(box)], cards.parts(box)
+    look, parts = style.LOOKS[cards.role(box)], cards.parts(box, tinted=figures is not None)
     if figures:
         figure = figures.of(box.nodes)
         look = look._replace(fill=style.PAPER if figure is None else scale.color(figure))

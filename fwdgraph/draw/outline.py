@@ -101,7 +101,7 @@ def outline(
         if scope is None or node in featured:
             boxes[node] = Box([node], node.scope if scope is None else scope[:-1])
         else:  # a group takes the place of its last node, which is after all that feeds it
-            boxes[scope] = boxes.pop(scope, None) or Box([], scope[:-1], scope[-1])
+            boxes[scope] = boxes.pop(scope, Box([], scope[:-1], scope[-1]))
             boxes[scope].nodes.append(node)
     result = list(boxes.values())
     if limit is not None and len(result) > limit:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import zip_longest
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def paired(value: Array, gradient: Array, image: tuple[int, ...] | None, brief: 
         ]
         return centred(table([head, *row] for head, row in zip(heads, rows)))
     both = [portrait(value, style.INK, image, brief), portrait(gradient, style.PURPLE, image, brief)]
-    return centred(table([left, cell(width=12), right] for left, right in (heads, map(cell, both))))
+    return centred(table([left, cell(width=16), right] for left, right in (heads, map(cell, both))))
 
 
 def _as_grid(array: Array) -> Array:
@@ -94,17 +95,18 @@ def _cells(row: Array, color: str, size: int) -> list[str]:
 
 
 def _listing(vector: Array, color: str, found: Statistics) -> str:
-    """A short vector, such as the scores of ten classes, as a column with indices."""
-    size = style.NORMAL - 1
-    rows = (
+    """A short vector, such as the scores of ten classes, in two columns with indices."""
+    entries = [
         [
-            cell(text(str(index), style.SMALL, style.MUTED), align="right"),
-            cell(mosaic([[style.signed_shade(level)]], 16, 10), width=26),
-            cell(written(value, color, size, bold=value == found.max), align="right"),
+            cell(text(str(index), style.SMALL - 1, style.MUTED), align="right"),
+            cell(mosaic([[style.signed_shade(level)]], 8, 10), width=18),
+            cell(written(value, color, style.SMALL, bold=value == found.max, room=7), align="right"),
         ]
         for index, (value, level) in enumerate(zip(vector, relative(vector)))
-    )
-    return centred(table(rows))
+    ]
+    half = math.ceil(len(entries) / 2)
+    pairs = zip_longest(entries[:half], entries[half:], fillvalue=[cell()] * 3)
+    return centred(table([*left, cell(width=10), *right] for left, right in pairs))
 
 
 def _figures(found: Statistics, color: str) -> list[str]:
@@ -125,7 +127,7 @@ def _figures(found: Statistics, color: str) -> list[str]:
 
 def _levels(array: Array) -> Array:
     """From -1 to 1, in steps that the eye cannot tell apart but that let equal neighbours share a tile."""
-    return np.round(relative(array) * 16) / 16
+    return np.asarray(np.round(relative(array) * 16) / 16)
 
 
 def _heat_map(grid: Array) -> str:
