@@ -30,7 +30,11 @@ def backpropagate(
 ) -> list[Node]:
     """The gradient at each target, given the gradient at some outputs. Nothing flows past `stop`."""
     gradients = _reached(seeds, targets, stop)
-    return [gradients[target] if target in gradients else full_like(target, 0) for target in targets]
+    return [gradients[target] if target in gradients else _zero_at(target) for target in targets]
+
+
+def _zero_at(target: Node) -> Node:
+    return gradient(full_like(target, 0), target)
 
 
 def _reached(seeds: Mapping[Node, Node], targets: Sequence[Node], stop: Container[Node]) -> dict[Node, Node]:
@@ -41,14 +45,14 @@ def _reached(seeds: Mapping[Node, Node], targets: Sequence[Node], stop: Containe
         parents = gradient_parents(node)
         if node not in gradients or node in stop or relevant.isdisjoint(parents):
             continue
-        for parent, share in zip(parents, _shares(node, gradients[node])):
+        for parent, share in zip(parents, shares_of(node, gradients[node])):
             if share is not None and parent in relevant and parent.dtype.kind == "f":
                 share = _summed_to(share, parent, node)
                 gradients[parent] = gradients[parent] + share if parent in gradients else share
     return gradients
 
 
-def _shares(node: Node, upstream: Node) -> Sequence[Any]:
+def shares_of(node: Node, upstream: Node) -> Sequence[Any]:
     """The chain rule at one node: what each of its parents gets."""
     rule = node.operation.gradient
     if _follows_body(node) or rule is None:
@@ -109,8 +113,5 @@ def grad(output: Node, targets: Node | Iterable[Node], upstream: Any = None) -> 
         if seed.shape != output.shape:
             raise GradientError(f"upstream has shape {show(seed.shape)}, but the output {show(output.shape)}")
     found = _reached({output: gradient(seed, output)}, nodes, stop=())
-    gradients = [
-        found[node] if node in found else gradient(gradient(full_like(node, 0), node), output)
-        for node in nodes
-    ]
+    gradients = [found[node] if node in found else gradient(_zero_at(node), output) for node in nodes]
     return gradients[0] if isinstance(targets, Node) else tuple(gradients)

@@ -53,6 +53,8 @@ def check_gradients(
         return np.concatenate([np.ravel(values[wide[node]] * given[seeds[node]]) for node in outputs])
 
     middle = objective({})
+    if not np.isfinite(middle).all():
+        raise GradientError("an output is NaN or infinite for these feeds, so it has no finite differences")
     for target, gradient in zip(targets, gradients):
         value = known[wide[target]]
         for place, direction in _directions(value.shape, random):
@@ -74,7 +76,7 @@ def _step_from(value: Array, direction: Array) -> Array:
 
 def _slope(below: Array, middle: Array, above: Array) -> tuple[float, float]:
     """The central difference, and how far rounding or a kink, as relu has at 0, may put it off."""
-    moved = (above != below) | (above != middle)
+    moved = (above != middle) | (below != middle)
     below, middle, above = below[moved], middle[moved], above[moved]
     rounding = np.finfo(FLOAT64).eps * np.abs(middle).sum()
     kink = np.abs((above - middle) - (middle - below)).sum() / 2

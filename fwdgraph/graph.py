@@ -18,7 +18,7 @@ from fwdgraph.feeds import Signature, fitted
 from fwdgraph.naming import assign_names
 from fwdgraph.node import Node
 from fwdgraph.ops.leaves import INPUT, PARAMETER
-from fwdgraph.order import downstream, ordered, with_bodies
+from fwdgraph.order import downstream, inside, ordered, with_bodies
 from fwdgraph.shapes import free_names, show
 
 if TYPE_CHECKING:
@@ -93,6 +93,11 @@ class Graph:
     def name_of(self, node: Node) -> str:
         """The node's name here: `node.name`, unless two unrelated graphs were joined and names clashed."""
         return self._names[self[node]]
+
+    def describe(self, node: Node) -> str:
+        """How an error names a node: "take 'lookup'". A node inside another goes by that one's name."""
+        owner = self.derived(_owners).get(node, node)
+        return f"{owner.op} {self.name_of(owner)!r}"
 
     @property
     def parameters(self) -> dict[str, Array]:
@@ -184,6 +189,15 @@ class Graph:
         def profile(self, /, *feeds: Any, **named: Any) -> Any: ...
         def summary(self, *, limit: int | None = 200) -> str: ...
         def save(self, path: str | PathLike[str]) -> Path: ...
+
+
+def _owners(graph: Graph) -> dict[Node, Node]:
+    return {
+        inner: node
+        for node in graph.nodes
+        if node.body is not None
+        for inner in inside(node.body, node.inputs)
+    }
 
 
 def _check_inputs(fed: tuple[Node, ...], needed: tuple[Node, ...], nodes: tuple[Node, ...]) -> None:

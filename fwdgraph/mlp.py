@@ -41,26 +41,23 @@ def mlp(
     The input is "x". Layer n has parameters "Wn" and "bn", weighted sums "An" and activations "Zn".
     Weights are normal, with He's variance in a network of rectifiers and Xavier's in any other.
     """
-    if (
-        np.ndim(sizes) != 1
-        or len(sizes) < 2
-        or not all(isinstance(n, int | np.integer) and n > 0 for n in sizes)
-    ):
+    widths = list(sizes) if np.iterable(sizes) else []
+    if len(widths) < 2 or not all(isinstance(n, int | np.integer) and n > 0 for n in widths):
         raise GraphError(f"mlp: sizes must be two or more positive ints, got {sizes!r}")
     for choice in (activation, output):
-        if choice not in _ACTIVATIONS:
+        if choice not in list(_ACTIVATIONS):
             raise GraphError(
                 f"mlp: unknown activation {choice!r}; choose from {list(filter(None, _ACTIVATIONS))}"
             )
     if as_dtype(dtype).kind != "f":
         raise GraphError(f"mlp: dtype must be float32 or float64, got {dtype}")
     random = np.random.default_rng(seed)
-    z = leaves.input("x", ("batch", sizes[0]), dtype)
-    for layer, (fan_in, fan_out) in enumerate(pairwise(map(int, sizes)), start=1):
+    z = leaves.input("x", ("batch", widths[0]), dtype)
+    for layer, (fan_in, fan_out) in enumerate(pairwise(map(int, widths)), start=1):
         variance = 2 / fan_in if activation in _RECTIFIERS else 2 / (fan_in + fan_out)
         weights = random.normal(0, math.sqrt(variance), (fan_in, fan_out)).astype(dtype)
         W = leaves.parameter(weights, name=f"W{layer}")
         b = leaves.parameter(np.zeros(fan_out, dtype), name=f"b{layer}")
         a = core.add_bias(core.matmul(z, W), b, name=f"A{layer}")
-        z = _ACTIVATIONS[output if layer == len(sizes) - 1 else activation](a, name=f"Z{layer}")
+        z = _ACTIVATIONS[output if layer == len(widths) - 1 else activation](a, name=f"Z{layer}")
     return Graph(z)

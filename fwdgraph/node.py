@@ -140,10 +140,15 @@ class Node:
 
         def __add__(self, other: Any) -> Node: ...
         def __neg__(self) -> Node: ...
+        def __len__(self) -> int: ...
+        def reshape(self, *args: Any, **options: Any) -> Node: ...
         @property
         def T(self) -> Node: ...
 
         __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
         __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __getitem__ = __add__
         __lt__ = __le__ = __gt__ = __ge__ = __add__
-        __abs__ = __neg__
+        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __and__ = __or__ = __xor__ = __add__
+        __abs__ = __pos__ = __invert__ = __neg__
+        transpose = swapaxes = squeeze = ravel = flatten = astype = copy = dot = take = repeat = reshape
+        sum = mean = var = std = max = min = argmax = argmin = any = all = clip = round = reshape

@@ -34,6 +34,13 @@ def with_bodies(outputs: Iterable[Node]) -> list[Node]:
     return ordered(outputs, lambda node: (*node.inputs, *node.sources))
 
 
+def inside(body: Node, operands: Iterable[Node]) -> list[Node]:
+    """All the nodes, at any depth of nesting, by which `body` is computed from `operands`."""
+    outer = set(operands)
+    nodes = ordered([body], lambda node: () if node in outer else (*node.inputs, *node.sources))
+    return [node for node in nodes if node not in outer]
+
+
 def downstream(order: Iterable[Node], starts: Iterable[Node], parents: Parents = inputs_of) -> set[Node]:
     """`starts`, and the nodes of `order` that depend on them."""
     reached = set(starts)

@@ -47,9 +47,9 @@ def _evaluate(graph: Graph, schedule: Schedule, known: Values, sizes: dict[str, 
     try:
         return schedule.run(known, sizes, values)
     except (ValueError, IndexError) as error:
-        node = next(node for node in graph.nodes if node not in values)
+        failed = next(node for node in graph.nodes if node not in values)
         kind = type(error) if isinstance(error, FwdGraphError) else ShapeError
-        raise kind(f"{node.op} {graph.name_of(node)!r}: {error}") from None
+        raise kind(f"{graph.describe(failed)}: {error}") from None
 
 
 class Run:

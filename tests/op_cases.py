@@ -7,7 +7,7 @@ from scipy import special
 import fwdgraph as fg
 from fwdgraph.ops.movement import patches
 
-__all__ = ["CASES", "example"]
+__all__ = ["CASES", "FAMILIES", "example"]
 
 X = [real(B, W)]
 POSITIVE = [positive(B, W)]
@@ -117,6 +117,7 @@ ARITHMETIC = [
     Case("cast-truncates", lambda x: fg.cast(x * 2, "int32"), lambda x: np.trunc(x * 2), X),
     Case("cast-flags", lambda c, x: fg.cast(c, x.dtype) * x, np.multiply, [flags(B, W), real(W)]),
     Case("stop_gradient", fg.stop_gradient, lambda x: x, X, gradients=False),
+    Case("gradient", lambda x: fg.grad(fg.sum(fg.sin(x)), x), np.cos, X),
 ]
 
 REDUCTIONS = [
@@ -194,4 +195,14 @@ LOSSES = [
     ),
 ]
 
-CASES = [*LEAVES, *CORE, *ACTIVATIONS, *ARITHMETIC, *REDUCTIONS, *SHAPES, *TEXT, *LOSSES]
+FAMILIES = {
+    "leaves": LEAVES,
+    "core": CORE,
+    "activations": ACTIVATIONS,
+    "arithmetic": ARITHMETIC,
+    "reductions": REDUCTIONS,
+    "shapes": SHAPES,
+    "text": TEXT,
+    "losses": LOSSES,
+}
+CASES = [case for family in FAMILIES.values() for case in family]

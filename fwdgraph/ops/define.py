@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -18,11 +19,13 @@ from fwdgraph.arrays import INT64, DType
 from fwdgraph.errors import DTypeError, FwdGraphError, GraphError
 from fwdgraph.node import OPS, Kind, Node, Op
 from fwdgraph.ops.leaves import INPUT, PARAMETER, constant, scalar
-from fwdgraph.order import ordered
+from fwdgraph.order import inside
 from fwdgraph.shapes import Shape, show
 
 Builder = Callable[..., Node]
 Gradient = Callable[..., Any]
+
+_in_user_op = ContextVar("in_user_op", default=False)
 
 
 class OpFunction(Protocol):
@@ -65,6 +68,8 @@ def apply(op: Op, build: Builder, values: Sequence[Any], name: str | None, weak:
         renamed = type(error)(f"{label} of {described}: {cause}" if operands else f"{label}: {cause}")
         renamed.__dict__["cause"] = cause
         raise renamed from None
+    if _in_user_op.get():
+        name = None  # the body is built anew for each use, and a name must be unique
     if result.operation is op and result.inputs == tuple(operands):
         return replace(result, given_name=name)
     return Node(op, tuple(operands), result.shape, result.dtype, body=result, given_name=name)
@@ -102,11 +107,13 @@ def register(op: Op, build: Builder, operands: int, weak: bool = True) -> OpFunc
     def function(*args: Any, name: str | None = None, **keywords: Any) -> Node:
         try:
             bound = signature.bind(*args, **keywords)
-        except TypeError as error:
-            raise DTypeError(f"{op.name}: {error}") from None
-        bound.apply_defaults()
-        options = dict(list(bound.arguments.items())[operands:])
-        node = apply(op, functools.partial(build, **options), bound.args[:operands], name, weak)
+            bound.apply_defaults()
+            options = dict(list(bound.arguments.items())[operands:])
+            node = apply(op, functools.partial(build, **options), bound.args[:operands], name, weak)
+        except FwdGraphError:
+            raise
+        except (TypeError, ValueError) as error:  # an option is unknown, or of the wrong type
+            raise DTypeError(f"{op.name}: {error}") from error
         return node if node.body is None else replace(node, attrs=options)
 
     name_option = inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None)
@@ -128,11 +135,15 @@ def define_op(name: str, body: Builder, gradient: Gradient | None = None) -> OpF
 
     def function(*operands: Any, name: str | None = None, **options: Any) -> Node:
         def build(*nodes: Node) -> Node:
-            result = body(*nodes, **options)
+            token = _in_user_op.set(True)
+            try:
+                result = body(*nodes, **options)
+            finally:
+                _in_user_op.reset(token)
             if not isinstance(result, Node):
                 raise DTypeError(f"the body must return one node, got {type(result).__name__}")
-            for inner in ordered([result], lambda node: () if node in nodes else node.inputs):
-                if inner.operation in (INPUT, PARAMETER) and inner not in nodes:
+            for inner in inside(result, nodes):
+                if inner.operation in (INPUT, PARAMETER):
                     raise GraphError(f"the body uses {inner.op} {inner.name!r}; pass that in as an operand")
             return result
 
