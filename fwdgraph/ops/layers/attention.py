@@ -1,0 +1,61 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+
+from fwdgraph.arrays import BOOL
+from fwdgraph.errors import DTypeError, ShapeError
+from fwdgraph.node import Node
+from fwdgraph.ops.core import softmax
+from fwdgraph.ops.elementwise import equal, sqrt, to_dtype, to_float, where
+from fwdgraph.ops.layers.define import layer
+from fwdgraph.ops.leaves import arange, count
+from fwdgraph.ops.movement import swap_last_axes
+from fwdgraph.ops.reductions import max
+from fwdgraph.shapes import broadcast, show
+
+
+@layer("query", "key", "value", "attn_mask")
+def attention(
+    query: Node,
+    key: Node,
+    value: Node,
+    attn_mask: Node | None = None,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Node:
+    """`softmax(query @ key.T * scale) @ value` on (..., length, width). `scale` is 1 / sqrt(width) by default.
+
+    A boolean mask is True where a query may see a key; a float mask is added to the scores. With
+    `is_causal`, no query sees a later key. A query that may see no key at all gives zeros.
+    """
+    if min(query.ndim, key.ndim, value.ndim) < 2:
+        raise ShapeError("query, key and value must have shape (..., length, width)")
+    scores = similarity(query, key, scale)
+    if is_causal:
+        scores = masked(scores, arange(key.shape[-2]) <= arange(query.shape[-2])[:, None])
+    if attn_mask is None:
+        return softmax(scores) @ value
+    return softmax_or_zeros(masked(scores, attn_mask)) @ value
+
+
+def similarity(query: Node, key: Node, scale: float | None) -> Node:
+    query = to_float(query)
+    factor = 1 / sqrt(count(query.shape[-1], dtype=query.dtype)) if scale is None else float(scale)
+    return (query @ swap_last_axes(key)) * factor
+
+
+def masked(scores: Node, mask: Node) -> Node:
+    if broadcast(scores.shape, mask.shape) != scores.shape:
+        raise ShapeError(f"the mask must broadcast to the shape of the scores, {show(scores.shape)}")
+    if mask.dtype.kind in "iu":
+        raise DTypeError("a mask is boolean (True to attend) or float (added to the scores); try mask > 0")
+    return where(mask, scores, -math.inf) if mask.dtype == BOOL else scores + to_dtype(mask, scores.dtype)
+
+
+def softmax_or_zeros(scores: Node) -> Node:
+    """As softmax, but a row that is masked throughout gives zeros, and no NaN in a gradient."""
+    blind = equal(max(scores, -1, keepdims=True), -math.inf)
+    return where(blind, 0, softmax(where(blind, 0, scores)))

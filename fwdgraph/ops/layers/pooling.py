@@ -1,0 +1,87 @@
+"""Layers that reduce each window of an image to one number."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fwdgraph.node import Node
+from fwdgraph.ops.elementwise import to_float
+from fwdgraph.ops.layers.define import layer
+from fwdgraph.ops.layers.windows import (
+    Sweep,
+    channels_first,
+    kernel_axes,
+    padded,
+    require_images,
+    sweeps,
+    windows,
+)
+from fwdgraph.ops.leaves import scalar
+from fwdgraph.ops.movement import broadcast_to, patches, reshape
+from fwdgraph.ops.reductions import max, sum
+
+
+@layer("x")
+def max_pool2d(
+    x: Node,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> Node:
+    """The largest value in each window. By default, windows lie side by side."""
+    require_images(x)
+    stride = kernel_size if stride is None else stride
+    return max_pool(x, sweeps(x, kernel_size, stride, padding, dilation, ceil_mode))
+
+
+@layer("x")
+def avg_pool2d(
+    x: Node,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Node:
+    """The mean of each window. By default, windows lie side by side and padding counts as zeros."""
+    require_images(x)
+    stride = kernel_size if stride is None else stride
+    return average_pool(x, sweeps(x, kernel_size, stride, padding, 1, ceil_mode), count_include_pad)
+
+
+def lowest(x: Node) -> Any:
+    """The value of `x`'s dtype that wins no maximum."""
+    return x.dtype.type(
+        np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf if x.dtype.kind == "f" else 0
+    )
+
+
+def max_pool(x: Node, moves: list[Sweep]) -> Node:
+    return channels_first(max(windows(x, moves, lowest(x)), kernel_axes(moves)))
+
+
+def sum_pool(x: Node, moves: list[Sweep]) -> Node:
+    return channels_first(sum(windows(x, moves), kernel_axes(moves)))
+
+
+def average_pool(x: Node, moves: list[Sweep], count_include_pad: bool) -> Node:
+    x = to_float(x)
+    counts = (_counts(x, sweep, count_include_pad, len(moves) - at) for at, sweep in enumerate(moves, 1))
+    return sum_pool(x, moves) / math.prod(counts)
+
+
+def _counts(x: Node, sweep: Sweep, count_include_pad: bool, later_axes: int) -> Any:
+    """How many of the elements of each window count, along one axis."""
+    inside, before, after = sweep.length, sweep.before, sweep.after + sweep.overhang
+    if count_include_pad:
+        inside, before, after = before + inside + sweep.after, 0, sweep.overhang
+    if not before and not after:
+        return sweep.size
+    ones = padded(broadcast_to(scalar(1, x.dtype), (inside,)), 0, before, after)
+    counts = sum(patches(ones, 0, sweep.size, sweep.stride, sweep.dilation), 1)
+    return reshape(counts, (-1, *[1] * later_axes))
