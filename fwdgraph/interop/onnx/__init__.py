@@ -1,0 +1,26 @@
+"""Import of ONNX models.
+
+`reading` opens the file, `support` lists what cannot be imported, and `builder` walks the nodes. Each
+operator is one function under `operators/`, written as `rules` describes.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Mapping
+from typing import Any
+
+from fwdgraph.errors import ModelError
+from fwdgraph.graph import Graph
+
+
+def from_onnx(model: Any, shapes: Mapping[str, Any] | None = None) -> Graph:
+    """The graph of an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`.
+
+    `shapes` pins or frees the sizes of inputs by name: `{"tokens": ("batch", 32)}`.
+    """
+    if importlib.util.find_spec("onnx") is None:
+        raise ModelError("reading ONNX needs the package onnx: pip install 'fwdgraph[onnx]'")
+    from fwdgraph.interop.onnx import builder, reading  # these load onnx, which is slow and optional
+
+    return builder.build(reading.read(model), shapes)

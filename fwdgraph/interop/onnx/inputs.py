@@ -1,0 +1,147 @@
+"""The shapes of the inputs: as the file declares them, as the user asks, and as the nodes demand."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import onnx
+
+from fwdgraph.errors import DTypeError, ModelError, ShapeError
+from fwdgraph.interop.onnx.reading import dtype_of
+from fwdgraph.node import Node
+from fwdgraph.ops.leaves import input
+from fwdgraph.shapes import Shape, Size, as_shape, factors, free_names, product, quotient, show, substitute
+
+_MADE_UP_NAME = re.compile(r"unk__\d+|.*_dynamic_axes_\d+|None|\?|")
+
+
+class Batch(NamedTuple):
+    """A batch axis that the user freed, and the size that the file was written for."""
+
+    name: str
+    exported: int
+
+
+class SizeConflict(ShapeError):
+    """A node needs two sizes to be equal, which pinning a free size may bring about."""
+
+    def __init__(self, complaint: str, *sizes: Size) -> None:
+        super().__init__(complaint)
+        self.sizes = sizes
+
+
+def require_equal(a: Size, b: Size) -> None:
+    if a != b:
+        raise SizeConflict(f"the sizes {a} and {b} must be equal", a, b)
+
+
+def require_broadcast(*shapes: Shape) -> None:
+    for axis in range(-max(map(len, shapes)), 0):
+        sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
+        for size in sizes[1:]:
+            require_equal(sizes[0], size)
+
+
+class Inputs:
+    def __init__(self, graph: onnx.GraphProto, asked: Mapping[str, Any] | None) -> None:
+        stored = {tensor.name for tensor in graph.initializer}  # old files list weights as inputs too
+        self._types = {each.name: each.type.tensor_type for each in graph.input if each.name not in stored}
+        self.shapes = _declared(self._types)
+        self.batch: Batch | None = None
+        self._notes: dict[str, str] = {}
+        wanted = self._checked({} if asked is None else asked)
+        self._chosen = set(free_names(size for shape in wanted.values() for size in shape))
+        changes = [pair for name in wanted for pair in zip(self.shapes.get(name, ()), wanted[name])]
+        self._substitute({old: new for old, new in changes if isinstance(old, str)})
+        self.shapes.update(wanted)
+        for old, new in changes:
+            if (
+                isinstance(old, int)
+                and isinstance(new, str)
+                and (new == "batch" or (old == 1 and not self.batch))
+            ):
+                self.batch = Batch(new, old)
+        if unknown := [name for name in self._types if name not in self.shapes]:
+            raise ModelError(f"the file gives no shape for the inputs {unknown}; pass shapes=")
+
+    def _checked(self, asked: Mapping[str, Any]) -> dict[str, Shape]:
+        if not isinstance(asked, Mapping):
+            raise DTypeError(f"shapes= maps names to shapes; the inputs are {list(self._types)}")
+        wanted = {}
+        for name, given in asked.items():
+            if name not in self._types:
+                raise ModelError(f"shapes= names {name!r}, but the inputs are {list(self._types)}")
+            shape = as_shape(given)
+            declared = self.shapes.get(name, shape)
+            if len(shape) != len(declared):
+                raise ShapeError(
+                    f"input {name!r} has shape {show(declared)}, but shapes= gives {show(shape)}"
+                )
+            # More rows than the one that the file was written for need the same care as a free batch.
+            more_rows = declared[:1] == (1,) and isinstance(shape[0], int) and shape[0] != 1
+            wanted[name] = ("batch", *shape[1:]) if more_rows else shape
+        return wanted
+
+    def _substitute(self, values: Mapping[str, Size]) -> None:
+        for name, shape in self.shapes.items():
+            self.shapes[name] = tuple(substitute(size, values) for size in shape)
+
+    def nodes(self) -> list[Node]:
+        found = [
+            input(name, self.shapes[name], dtype_of(kind.elem_type)) for name, kind in self._types.items()
+        ]
+        return [
+            replace(x, attrs={"note": self._notes[x.name]}) if x.name in self._notes else x for x in found
+        ]
+
+    def settle(self, conflict: SizeConflict, reason: str) -> bool:
+        """Pin or rename one of the file's free sizes so that the conflict goes, if that can be done."""
+        order = free_names(size for shape in self.shapes.values() for size in shape)
+        solutions = [each for each in _solutions(*conflict.sizes) if each[0] not in self._chosen]
+        if not solutions:
+            return False
+        name, size = max(solutions, key=lambda each: order.index(each[0]))  # the earlier name stays
+        if isinstance(size, int):
+            note = f"the size {name} can only be {size}, because of {reason}"
+            self._notes.update({each: note for each, shape in self.shapes.items() if name in shape})
+        self._substitute({name: size})
+        return True
+
+    def hint(self) -> str:
+        free = [f"{name!r}: {shape}" for name, shape in self.shapes.items() if free_names(shape)]
+        return f". To pin free sizes, pass shapes={{{', '.join(free)}}} with ints for them" if free else ""
+
+
+def _solutions(a: Size, b: Size) -> Iterable[tuple[str, Size]]:
+    """Each way to make `a` equal `b` by giving one name an int or another name."""
+    for left, right in ((factors(a), factors(b)), (factors(b), factors(a))):
+        for name in Counter(left.names) - Counter(right.names):
+            rest = quotient(product([left]), name)
+            size = quotient(right, rest) if rest is not None and left.names.count(name) == 1 else None
+            if isinstance(size, str) or (isinstance(size, int) and size > 0):
+                yield name, size
+
+
+def _declared(types: Mapping[str, Any]) -> dict[str, Shape]:
+    """The shapes that the file gives. Of the sizes that it leaves nameless, the first leading one is "batch"."""
+    names = {dim.dim_param for kind in types.values() for dim in kind.shape.dim}
+    renamed: dict[str, str] = {}
+
+    def size(dim: Any, owner: str, axis: int) -> Size:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return int(dim.dim_value)
+        if not _MADE_UP_NAME.fullmatch(dim.dim_param):
+            return str(dim.dim_param)
+        place = f"{owner}_{axis}"
+        fresh = "batch" if axis == 0 and "batch" not in (*names, *renamed.values()) else place
+        return renamed.setdefault(dim.dim_param if "_" in dim.dim_param else place, fresh)
+
+    return {
+        name: tuple(size(dim, name, axis) for axis, dim in enumerate(kind.shape.dim))
+        for name, kind in types.items()
+        if kind.HasField("shape")
+    }

@@ -1,0 +1,19 @@
+"""The operators that can be imported, by family. Importing a family adds its rules to the table."""
+
+from fwdgraph.interop.onnx.operators import (  # noqa: F401
+    attention,
+    constants,
+    convolution,
+    elementwise,
+    indexing,
+    linear,
+    ml,
+    normalization,
+    recurrent,
+    reductions,
+    resizing,
+    shaping,
+)
+
+# The versions of each domain that the rules were written for.
+OPSETS = {"": range(7, 30), "ai.onnx.ml": range(1, 6)}

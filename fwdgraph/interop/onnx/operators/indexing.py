@@ -1,0 +1,122 @@
+"""Operators that pick elements by position."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from fwdgraph.arrays import INT64
+from fwdgraph.errors import ShapeError
+from fwdgraph.interop.onnx.rules import rule
+from fwdgraph.interop.onnx.values import Ints, fixed, require
+from fwdgraph.node import Node
+from fwdgraph.ops.define import node_of
+from fwdgraph.ops.elementwise import equal, to_dtype, where
+from fwdgraph.ops.indexing import take
+from fwdgraph.ops.leaves import CONSTANT, arange, count
+from fwdgraph.ops.movement import full_like, reshape, to_shape, window
+from fwdgraph.shapes import Shape, Size, factors, from_end, product, replace_axis, total
+
+_ENDLESS = 2**31 - 1  # exporters write this or more for "to the end"
+
+
+def positions(shape: Shape, axis: int) -> Node:
+    """0, 1, ... along `axis`, shaped to broadcast against `shape`."""
+    return to_shape(arange(shape[axis]), (shape[axis], *[1] * (-from_end(axis, len(shape)) - 1)))
+
+
+@rule("Slice")
+def slice_of(
+    x: Node, starts: Shape, ends: Shape, axes: Ints | None = None, steps: Ints | None = None
+) -> Node:
+    chosen = axes or range(len(starts))
+    for axis, start, end, step in zip(chosen, starts, ends, steps or [1] * len(starts), strict=True):
+        x = _sliced(x, from_end(axis, x.ndim), start, end, step)
+    return x
+
+
+def _sliced(x: Node, axis: int, start: Size, end: Size, step: int) -> Node:
+    size = x.shape[axis]
+    if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
+        kept = range(size)[max(start, -size) : end : step]
+        return window("slice", x, axis, kept.start if kept else 0, step if len(kept) > 1 else 1, len(kept))
+    to_the_end = end == size or (isinstance(end, int) and end >= _ENDLESS)
+    if step == 1 and start == 0 and to_the_end:
+        return x
+    if step == -1 and start == -1 and isinstance(end, int) and end <= -_ENDLESS:
+        return take(x, -1 - arange(size), axis)
+    # ONNX shortens a slice that reaches past its axis. Here its length is set, so that is an error in the run.
+    backward = factors(start).factor < 0
+    stop = (0 if backward else size) if to_the_end else end
+    length = total([stop, product([-1, start])])
+    same_side = to_the_end or backward == (factors(stop).factor < 0)
+    if (
+        step != 1
+        or not same_side
+        or length is None
+        or factors(length).factor < 0
+        or (isinstance(length, int) and length > 1)
+    ):
+        raise ShapeError(f"a slice of an axis of {size} from {start} has no known length")
+    return take(x, arange(length) + count(start, dtype=INT64), axis)
+
+
+@rule("Gather")
+def gather(x: Node, indices: Node, *, axis: int = 0) -> Node:
+    along = from_end(axis, x.ndim)
+    if indices.operation is CONSTANT and not indices.shape:
+        return x[
+            (*[slice(None)] * (x.ndim + along), int(indices.attrs["value"]))
+        ]  # a view, which copies nothing
+    return take(x, indices, along)
+
+
+@rule("GatherElements")
+def gather_elements(x: Node, indices: Node, *, axis: int = 0) -> Node:
+    require(x.ndim == indices.ndim, "the indices need as many axes as the data")
+    along = from_end(axis, x.ndim)
+    return x[
+        tuple(indices if each == along else positions(indices.shape, each) for each in range(-x.ndim, 0))
+    ]
+
+
+@rule("GatherND")
+def gather_nd(x: Node, indices: Node, *, batch_dims: int = 0) -> Node:
+    rows = [positions(indices.shape[:-1], axis) for axis in range(batch_dims)]
+    return x[(*rows, *(indices[..., at] for at in range(fixed(indices.shape[-1]))))]
+
+
+@rule("ScatterND")
+def scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: Literal["none", "add"] = "none") -> Node:
+    depth = fixed(indices.shape[-1])
+    slots, rest = product(x.shape[:depth]), x.shape[depth:]
+    numbers = reshape(arange(slots), x.shape[:depth])
+    targets = reshape(gather_nd(numbers, indices), (product(indices.shape[:-1]),))
+    values = reshape(updates, (*targets.shape, *rest))
+    placed = reshape(_scatter_add(values, targets, slots), x.shape)
+    if reduction == "add":
+        return x + placed
+    hits = _scatter_add(full_like(targets, 1), targets, slots)  # ONNX forbids two updates of one place
+    return where(reshape(hits, (*x.shape[:depth], *[1] * len(rest))) > 0, placed, x)
+
+
+def _scatter_add(values: Node, targets: Node, slots: Size) -> Node:
+    shape = (slots, *values.shape[1:])
+    return node_of("scatter_add", [values, targets], shape, values.dtype, axis=-values.ndim, shape=shape)
+
+
+@rule("OneHot")
+def one_hot(indices: Node, depth: Shape, values: Node, *, axis: int = -1) -> Node:
+    along = from_end(axis, indices.ndim + 1)
+    cut = indices.ndim + 1 + along
+    chosen = reshape(to_dtype(indices, INT64), (*indices.shape[:cut], 1, *indices.shape[cut:]))
+    chosen = where(chosen < 0, chosen + count(*depth, dtype=INT64), chosen)
+    return where(
+        equal(chosen, positions(replace_axis(chosen.shape, along, *depth), along)), values[1], values[0]
+    )
+
+
+@rule("Trilu")
+def triangle(x: Node, k: Node | None = None, *, upper: int = 1) -> Node:
+    diagonal = positions(x.shape, -1) - positions(x.shape, -2)
+    offset = 0 if k is None else reshape(k, ())
+    return where(diagonal >= offset if upper else diagonal <= offset, x, x.dtype.type(0))

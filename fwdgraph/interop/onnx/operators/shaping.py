@@ -1,0 +1,200 @@
+"""Operators that rearrange a tensor."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from fwdgraph.errors import ShapeError
+from fwdgraph.interop.onnx.batch import as_exported, with_batch
+from fwdgraph.interop.onnx.inputs import SizeConflict, require_broadcast, require_equal
+from fwdgraph.interop.onnx.rules import Context, rule
+from fwdgraph.interop.onnx.values import Ints, fixed, require
+from fwdgraph.node import Node
+from fwdgraph.ops import movement
+from fwdgraph.ops.indexing import take
+from fwdgraph.ops.layers.windows import padded
+from fwdgraph.ops.leaves import CONSTANT
+from fwdgraph.ops.movement import broadcast_to, reshape, window
+from fwdgraph.shapes import (
+    Shape,
+    broadcast,
+    factors,
+    free_names,
+    from_end,
+    product,
+    quotient,
+    replace_axis,
+    show,
+    total,
+)
+
+
+@rule("Identity")
+def identity(x: Node) -> Node:
+    return x
+
+
+@rule("Reshape")
+def reshape_to(x: Node, shape: Shape, *, allowzero: int = 0, context: Context) -> Node:
+    target = tuple(x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(shape))
+    batch = context.freed
+    if batch and batch.name in free_names(x.shape) and batch.name not in free_names(target):
+        return reshape(x, with_batch(_completed(target, as_exported(x.shape, batch)), x.shape, batch))
+    return reshape(x, _completed(target, x.shape))
+
+
+def _completed(target: Shape, source: Shape) -> Shape:
+    """`target`, with any -1 replaced by the size that holds the rest of `source`."""
+    rest = quotient(product(source), product(size for size in target if size != -1))
+    whole = tuple(rest if size == -1 and rest is not None else size for size in target)
+    if product(whole) != product(source) or target.count(-1) > 1:
+        raise SizeConflict(
+            f"its elements must fill the shape {show(target)}", product(source), product(whole)
+        )
+    return whole
+
+
+@rule("Flatten")
+def flatten(x: Node, *, axis: int = 1) -> Node:
+    require(-x.ndim <= axis <= x.ndim, f"there is no axis {axis}")
+    return reshape(x, (product(x.shape[:axis]), product(x.shape[axis:])))
+
+
+@rule("Squeeze")
+def squeeze(x: Node, axes: Ints | None = None) -> Node:
+    dropped = (
+        [from_end(axis, x.ndim) for axis in axes]
+        if axes
+        else [at - x.ndim for at, size in enumerate(x.shape) if size == 1]
+    )
+    for axis in dropped:
+        require_equal(x.shape[axis], 1)
+    return reshape(x, [size for axis, size in enumerate(x.shape, -x.ndim) if axis not in dropped])
+
+
+@rule("Unsqueeze")
+def unsqueeze(x: Node, axes: Ints) -> Node:
+    rank, sizes = x.ndim + len(axes), iter(x.shape)
+    added = {from_end(axis, rank) for axis in axes}
+    require(len(added) == len(axes), f"the axes {axes} repeat an axis")
+    return reshape(x, [1 if axis in added else next(sizes) for axis in range(-rank, 0)])
+
+
+@rule("Transpose")
+def transpose(x: Node, *, perm: Ints | None = None) -> Node:
+    return movement.transpose(x, perm)
+
+
+@rule("Expand")
+def expand(x: Node, shape: Shape) -> Node:
+    require_broadcast(x.shape, shape)
+    return broadcast_to(x, broadcast(x.shape, shape))
+
+
+@rule("Tile")
+def tile(x: Node, repeats: Shape) -> Node:
+    require(len(repeats) == x.ndim, "it needs one count for each axis")
+    spaced = reshape(x, [each for size in x.shape for each in (1, size)])
+    pairs = list(zip(repeats, x.shape))
+    return reshape(broadcast_to(spaced, [each for pair in pairs for each in pair]), list(map(product, pairs)))
+
+
+@rule("Concat")
+def concatenate(*parts: Node, axis: int, context: Context) -> Node:
+    along = from_end(axis, parts[0].ndim)
+    if context.freed:  # a part that was stored for one row serves every row
+        common = broadcast(*(replace_axis(part.shape, along, 1) for part in parts))
+        shapes = [replace_axis(common, along, part.shape[along]) for part in parts]
+        parts = tuple(x if x.shape == shape else broadcast_to(x, shape) for x, shape in zip(parts, shapes))
+    for part in parts:
+        for sizes in zip(replace_axis(parts[0].shape, along), replace_axis(part.shape, along)):
+            require_equal(*sizes)
+    return movement.concatenate(parts, along)
+
+
+@rule("Split")
+def split(
+    x: Node, split: Shape | None = None, *, axis: int = 0, num_outputs: int = 0, context: Context
+) -> list[Node]:
+    along, count = from_end(axis, x.ndim), num_outputs or context.outputs
+    size = x.shape[along]
+    if not split and (share := quotient(size, count)) is not None:
+        split = (share,) * count
+    elif not split:
+        share = math.ceil(fixed(size) / count)
+        split = tuple(len(range(fixed(size))[at * share : (at + 1) * share]) for at in range(count))
+    starts = [total(split[:at]) for at in range(len(split) + 1)]
+    if starts[-1] is None or any(factors(each).factor < 0 for each in split):
+        raise ShapeError(f"the parts {show(split)} cannot make up an axis of {size}")
+    require_equal(size, starts[-1])
+    return [window("slice", x, along, start or 0, 1, length) for start, length in zip(starts, split)]
+
+
+PadMode = Literal["constant", "reflect", "edge", "wrap"]
+
+
+@rule("Pad")
+def pad(
+    x: Node,
+    pads: Ints,
+    constant_value: Node | None = None,
+    axes: Ints | None = None,
+    *,
+    mode: PadMode = "constant",
+    value: float = 0.0,
+) -> Node:
+    chosen = range(x.ndim) if axes is None else axes
+    require(len(pads) == 2 * len(chosen), "it needs two amounts for each axis")
+    fill: Any = (value or None) if constant_value is None else reshape(constant_value, ())
+    if (
+        constant_value is not None
+        and constant_value.operation is CONSTANT
+        and not constant_value.attrs["value"]
+    ):
+        fill = None
+    for axis, before, after in zip(chosen, pads, pads[len(chosen) :]):
+        x = pad_or_crop(x, from_end(axis, x.ndim), before, after, fill, mode)
+    return x
+
+
+def pad_or_crop(
+    x: Node, axis: int, before: int, after: int, fill: Any = None, mode: PadMode = "constant"
+) -> Node:
+    """`x` with more elements at the ends of an axis, or with fewer for a negative amount."""
+    if min(before, after) < 0:
+        kept = fixed(x.shape[axis]) + min(before, 0) + min(after, 0)
+        require(kept >= 0, "it crops more than there is")
+        x = window("slice", x, axis, -min(before, 0), 1, kept)
+    amounts = max(before, 0), max(after, 0)
+    if mode == "constant" or not any(amounts):
+        return padded(x, axis, *amounts, fill)
+    return take(x, np.pad(np.arange(fixed(x.shape[axis])), amounts, mode), axis)
+
+
+@rule("DepthToSpace")
+def depth_to_space(x: Node, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Node:
+    rows, channels, height, width = x.shape
+    depth = fixed(channels) // blocksize**2
+    if mode == "DCR":
+        x = movement.transpose(
+            reshape(x, (rows, blocksize, blocksize, depth, height, width)), (0, 3, 4, 1, 5, 2)
+        )
+    else:
+        x = movement.transpose(
+            reshape(x, (rows, depth, blocksize, blocksize, height, width)), (0, 1, 4, 2, 5, 3)
+        )
+    return reshape(x, (rows, depth, product([height, blocksize]), product([width, blocksize])))
+
+
+@rule("SpaceToDepth")
+def space_to_depth(x: Node, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Node:
+    rows, channels, *space = x.shape
+    height, width = (fixed(size) // blocksize for size in space)
+    blocks = reshape(x, (rows, channels, height, blocksize, width, blocksize))
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    return reshape(
+        movement.transpose(blocks, order), (rows, product([channels, blocksize**2]), height, width)
+    )

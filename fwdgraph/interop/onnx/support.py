@@ -1,0 +1,66 @@
+"""Everything in a model that cannot be imported, found before any work and reported in one error."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Iterator, Mapping
+
+import onnx
+
+from fwdgraph.errors import ModelError
+from fwdgraph.interop.onnx import operators, reading
+from fwdgraph.interop.onnx.rules import find_rule
+
+_VALUE_TYPES = reading.NUMERIC_TYPES | {onnx.TensorProto.STRING}
+
+
+def check_support(model: onnx.ModelProto) -> None:
+    opsets = reading.opsets(model)
+    places: dict[str, list[str]] = {}
+    for complaint, place in _graph_faults(model.graph):
+        places.setdefault(complaint, []).append(repr(place))
+    for graph in reading.subgraphs(model.graph):
+        for node in graph.node:
+            for complaint in _node_faults(node, opsets):
+                places.setdefault(complaint, []).append(repr(node.name or "".join(node.output[:1])))
+    if places:
+        listed = (
+            f"{complaint} (at {found[0]}{f' and {len(found) - 1} more' if found[1:] else ''})"
+            for complaint, found in places.items()
+        )
+        raise ModelError(f"the model uses what is not supported: {'; '.join(listed)}")
+
+
+def _graph_faults(graph: onnx.GraphProto) -> Iterator[tuple[str, str]]:
+    for each in graph.input:
+        if not each.type.HasField("tensor_type"):
+            yield "an input that is not a tensor", each.name
+        elif each.type.tensor_type.elem_type not in reading.NUMERIC_TYPES:
+            yield f"an input of type {reading.type_name(each.type.tensor_type.elem_type)}", each.name
+    for tensor in graph.initializer:
+        if tensor.data_type not in _VALUE_TYPES:
+            yield f"a tensor of type {reading.type_name(tensor.data_type)}", tensor.name
+    for sparse in graph.sparse_initializer:
+        yield "a sparse tensor", sparse.values.name
+
+
+def _node_faults(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Iterator[str]:
+    domain, op = reading.domain_of(node), node.op_type
+    opset, known = opsets.get(domain, 0), operators.OPSETS.get(domain, range(0))
+    found = find_rule(op, opset)
+    if found is None or not known or not onnx.defs.has(op, domain):
+        yield f"the operator {domain}{'.' if domain else ''}{op}"
+        return
+    if opset < known.start or not onnx.defs.has(op, opset, domain):
+        yield f"{op} of opset {opset}"
+        return
+    schema = onnx.defs.get_schema(op, opset, domain)
+    if schema.since_version >= known.stop or opset > max(known.stop - 1, onnx.defs.onnx_opset_version()):
+        yield f"opset {opset}"
+    for name, value in reading.attributes(node).items():
+        if name not in schema.attributes or not found.accepts(name, value):
+            yield f"{op} with {name}={reprlib.repr(value)}"
+    if op == "Cast" and (code := reading.attributes(node).get("to", 0)) not in _VALUE_TYPES:
+        yield f"Cast to {reading.type_name(code)}"
+    if op == "BatchNormalization" and any(node.output[1:]):
+        yield "BatchNormalization in training mode"

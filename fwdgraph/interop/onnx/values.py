@@ -1,0 +1,80 @@
+"""What an ONNX tensor is during import: a node, an array that is known already, or an array of sizes.
+
+Exporters compute shapes with tensors. Working those out at import leaves only the network in the graph.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fwdgraph.arrays import Array, DType
+from fwdgraph.errors import ModelError, ShapeError
+from fwdgraph.node import Node
+from fwdgraph.ops.labels import label
+from fwdgraph.ops.leaves import CONSTANT, PARAMETER, constant, count
+from fwdgraph.ops.movement import concatenate, reshape
+from fwdgraph.shapes import Product, Shape, Size
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """A tensor such as [batch, 784], in which some elements are free sizes."""
+
+    elements: Array  # of objects
+    dtype: DType
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.elements.shape
+
+
+Value: TypeAlias = Node | Array | Sizes
+Ints: TypeAlias = list[int]
+
+
+def sizes_value(elements: Any, dtype: DType) -> Array | Sizes:
+    array = np.array(elements, object)
+    free = any(isinstance(element, str | Product) for element in array.flat)
+    return Sizes(array, dtype) if free else array.astype(dtype)
+
+
+def as_node(value: Value, name: str | None = None) -> Node:
+    if isinstance(value, Node):
+        return value
+    if isinstance(value, Sizes):
+        parts = [reshape(count(size, dtype=value.dtype), 1) for size in value.elements.flat]
+        return reshape(concatenate(parts), value.shape, name=name)
+    if value.dtype.kind == "U":
+        return label(np.arange(value.size).reshape(value.shape), value.ravel().tolist(), name=name)
+    return constant(value, name)
+
+
+def as_array(value: Value) -> Array:
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, Node) and value.operation in (CONSTANT, PARAMETER):
+        return np.asarray(value.attrs["value"])
+    raise ShapeError("must be known at import, but is computed in a run")
+
+
+def as_ints(value: Value) -> Ints:
+    return [int(element) for element in as_array(value).flat]
+
+
+def as_sizes(value: Value) -> Shape:
+    elements = value.elements if isinstance(value, Sizes) else as_array(value)
+    return tuple(each if isinstance(each, str | Product) else int(each) for each in elements.flat)
+
+
+def fixed(size: Size) -> int:
+    if not isinstance(size, int):
+        raise ShapeError(f"it must know the free size {size}")
+    return size
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise ModelError(complaint)
