@@ -124,8 +124,17 @@ def test_nan_and_infinity_stand_out(tmp_path, size):
 @pytest.mark.parametrize("shape", [(), (0, 3), (7,), (13,), (9, 1), (40, 1), (2, 2, 2), (3, 5, 7), (300,)])
 @pytest.mark.parametrize(
     "ends",
-    [(0.0, 0.0), (np.nan, np.nan), (1.0, np.inf), (-1.7e308, 1.7e308), (0, 5e-324), (1, 1 + 2e-16), (False, True), (-(2**63), 2**63 - 1)],
-)  # fmt: skip
+    [
+        (0.0, 0.0),
+        (np.nan, np.nan),
+        (1.0, np.inf),
+        (-1.7e308, 1.7e308),
+        (0, 5e-324),
+        (1, 1 + 2e-16),
+        (False, True),
+        (-(2**63), 2**63 - 1),
+    ],
+)
 def test_any_array_can_be_drawn(tmp_path, shape, ends):
     run = holding(np.resize(np.array(ends), shape))
     subject = run.backward(run.output) if run.output.dtype.kind == "f" else run

@@ -56,7 +56,7 @@ class Cards:
         if numbers and tinted:  # on a strong fill, the colours of numbers and heat maps would be lost
             numbers = table([[cell(numbers, cellpadding=4)]], bgcolor=style.PAPER)
         return [
-            text(self._title(box), style.NORMAL + 1, bold=True),
+            text(self._title(box), bold=True),
             *lines,
             *(["", numbers] if numbers else []),
         ]
@@ -85,8 +85,8 @@ class Cards:
 
     def _short_name(self, node: Node) -> str:
         """The name without the path that the boxes around it already show."""
-        name = self.scene.name(node)
-        return shortened(name.removeprefix(f"/{'/'.join(node.scope)}/") or name)
+        name, path = self.scene.name(node), "/".join(node.scope)
+        return shortened((name.removeprefix(f"/{path}/").removeprefix(f"{path}/") if path else name) or name)
 
     def _about_node(self, box: Box) -> list[str]:
         node = box.nodes[0]
@@ -114,12 +114,10 @@ class Cards:
         return f"{node.op}({', '.join(map(operand, node.inputs))})"
 
     def _value(self, node: Node) -> Array | None:
-        """A constant is known without a run."""
-        return (
-            node.attrs["value"]
-            if self.scene.run is None and node.op == "constant"
-            else self.scene.value(node)
-        )
+        """A constant of a few numbers is shown even without a run."""
+        if self.scene.run is None and node.op == "constant" and node.attrs["value"].size <= 6:
+            return np.asarray(node.attrs["value"])
+        return self.scene.value(node)
 
     def _is_number(self, node: Node) -> bool:
         return node in self.minor and node.op == "constant" and not node.shape

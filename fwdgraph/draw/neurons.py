@@ -88,7 +88,8 @@ def _columns(scene: Scene, layers: list[Layer], row: int) -> list[Column]:
         return {what: array.reshape(-1, width)[row] for what, array in arrays.items() if array is not None}
 
     source, width = layers[0].source, len(layers[0].weights)
-    columns = [Column(0, source, "input", counted(width, "input"), width, figures(source, width))]
+    caption = counted(width, "input") + ("" if source.op == "input" else f", from {shortened(source.op, 16)}")
+    columns = [Column(0, source, "input", caption, width, figures(source, width))]
     for index, layer in enumerate(layers, start=1):
         width = layer.weights.shape[1]
         ops = " · ".join(step.op for step in layer.after if step.op != "identity") or "linear"

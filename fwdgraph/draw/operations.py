@@ -10,7 +10,16 @@ import graphviz
 from fwdgraph.draw import markup, style
 from fwdgraph.draw.cards import Cards
 from fwdgraph.draw.coloring import Figures, Scale, figures_of
-from fwdgraph.draw.outline import Box, Scope, closed_scopes, columns, minor_leaves, neighbourhood, outline
+from fwdgraph.draw.outline import (
+    Box,
+    Scope,
+    closed_scopes,
+    columns,
+    enclosing,
+    minor_leaves,
+    neighbourhood,
+    outline,
+)
 from fwdgraph.draw.scene import Scene, whole_number
 from fwdgraph.errors import GraphError
 from fwdgraph.inspect.numbers import counted
@@ -61,12 +70,7 @@ def draw_operations(
     scale = Scale(x for box in boxes if figures and (x := figures.of(box.nodes)) is not None)
     cards = Cards(scene, minor, brief=crowded, flat=direction == "TB")
     _add_boxes(dot, {box: (ids[box], _attributes(box, cards, figures, scale)) for box in boxes})
-    for box in boxes:
-        for source in box.sources:
-            # With its heavier arrows, the path of the data runs straight and the weights join from the side.
-            dot.edge(
-                ids[source], ids[box], weight="1" if cards.role(source) in ("parameter", "constant") else "4"
-            )
+    _add_arrows(dot, ids, cards)
     if centre:
         _mark_cuts(dot, scene, set(nodes), ids)
 
@@ -101,27 +105,44 @@ def _attributes(box: Box, cards: Cards, figures: Figures | None, scale: Scale) -
 def _add_boxes(dot: graphviz.Digraph, boxes: dict[Box, tuple[str, dict[str, str]]]) -> None:
     """Put each box in the cluster of its scope, and then each cluster in its parent."""
     clusters: dict[Scope, graphviz.Digraph] = {(): dot}
+    with_weights = {box.scope for box in boxes if box.nodes[-1].op == "parameter"}
     for box, (name, attributes) in boxes.items():
         scope = box.scope[:DEEPEST]
-        for depth in range(1, len(scope) + 1):
-            if scope[:depth] not in clusters:
-                clusters[scope[:depth]] = _cluster(len(clusters), scope[:depth])
+        for each in enclosing(scope):
+            if each not in clusters:
+                clusters[each] = _cluster(len(clusters), each, each in with_weights)
         clusters[scope].node(name, **attributes)
     for scope in sorted(filter(None, clusters), key=len, reverse=True):
         clusters[scope[:-1]].subgraph(clusters[scope])
 
 
-def _cluster(index: int, scope: Scope) -> graphviz.Digraph:
+def _cluster(index: int, scope: Scope, has_weights: bool) -> graphviz.Digraph:
     attributes = {
         "label": markup.label(markup.text(markup.shortened(scope[-1]), color=style.MUTED, bold=True)),
         "tooltip": markup.tooltip(["/".join(scope)]),
-        "labeljust": "l",
+        "labeljust": "r" if has_weights else "l",  # the data passes to the left of the weights
         "style": "rounded,filled",
         "color": style.FAINT,
         "fillcolor": style.PANELS[(len(scope) - 1) % 2],
         "margin": "10",
     }
     return graphviz.Digraph(f"cluster_{index}", graph_attr=attributes)
+
+
+def _add_arrows(dot: graphviz.Digraph, ids: dict[Box, str], cards: Cards) -> None:
+    column = columns(list(ids))
+    top: dict[Scope, int] = {}
+    for box in sorted(ids, key=column.__getitem__):
+        for scope in enclosing(box.scope):
+            top.setdefault(scope, column[box])
+    for box, name in ids.items():
+        for source in box.sources:
+            # An arrow into a frame reaches past the weights at its top, or frames would form a staircase.
+            entered = [scope for scope in enclosing(box.scope) if source.scope[: len(scope)] != scope]
+            depth = column[box] - top[entered[0]] if entered and not cards.brief else 0
+            # With its heavier arrows, the path of the data runs straight and the weights join from the side.
+            weight = 1 if cards.role(source) in ("parameter", "constant") else 4
+            dot.edge(ids[source], name, weight=str(weight), minlen=str(1 + depth if depth <= 2 else 1))
 
 
 def _mark_cuts(dot: graphviz.Digraph, scene: Scene, shown: set[Node], ids: dict[Box, str]) -> None:

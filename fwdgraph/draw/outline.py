@@ -54,7 +54,7 @@ def minor_leaves(nodes: list[Node], featured: Collection[Node]) -> set[Node]:
 
 def closed_scopes(nodes: list[Node], collapse: Any) -> set[Scope]:
     """The scopes that `collapse` asks to have drawn as one box each."""
-    sizes = Counter(scope for node in nodes for scope in _enclosing(node.scope))
+    sizes = Counter(scope for node in nodes for scope in enclosing(node.scope))
     if collapse is None:
         return _too_full(nodes, sizes)
     if collapse is False:
@@ -72,7 +72,7 @@ def closed_scopes(nodes: list[Node], collapse: Any) -> set[Scope]:
     return closed
 
 
-def _enclosing(scope: Scope) -> list[Scope]:
+def enclosing(scope: Scope) -> list[Scope]:
     return [scope[:depth] for depth in range(1, len(scope) + 1)]
 
 
@@ -97,7 +97,7 @@ def outline(
     """Boxes for `nodes`, joined by arrows. Featured nodes stay outside a closed scope."""
     boxes: dict[Node | Scope, Box] = {}
     for node in nodes:
-        scope = next((scope for scope in _enclosing(node.scope) if scope in closed), None)
+        scope = next((scope for scope in enclosing(node.scope) if scope in closed), None)
         if scope is None or node in featured:
             boxes[node] = Box([node], node.scope if scope is None else scope[:-1])
         else:  # a group takes the place of its last node, which is after all that feeds it

@@ -23,7 +23,7 @@ ALARM = "#c43d00"  # NaN and infinity
 PANELS = ("#f4f6f8", "#e9edf1")  # behind scopes, by turns as they nest
 
 FONT = "Helvetica,Arial,sans-serif"
-LARGE, NORMAL, SMALL = 14, 12, 10
+LARGE, NORMAL, SMALL = 14, 12, 10  # at 13, Graphviz measures text 5% narrower than a browser sets it
 
 SIGNED = ("#b86e00", "#f0bd62", "#f3f3f1", "#74b4dc", "#005b91")
 HEAT = ("#fffdf5", "#fde8a8", "#f2a444")  # light enough for dark text throughout
