@@ -2,19 +2,77 @@
 
 from __future__ import annotations
 
+import os
+import secrets
+import shutil
 from collections.abc import Mapping
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from fwdgraph.errors import ModelError
+from fwdgraph.errors import DTypeError, ModelError
 from fwdgraph.graph import Graph
+from fwdgraph.interop import saved
 
 
-def load(path: str | PathLike[str], shapes: Mapping[str, Any] | None = None) -> Graph:
-    """The graph in a .onnx file. `shapes` pins or frees the sizes of its inputs."""
-    if Path(path).suffix.lower() != ".onnx":
-        raise ModelError(f"{path}: a model file ends in .onnx")
-    from fwdgraph.interop.onnx import from_onnx
+def save(graph: Graph, path: str | os.PathLike[str]) -> Path:
+    """Write a .safetensors file, which holds the graph exactly, or a .onnx file for other runtimes.
 
-    return from_onnx(path, shapes=shapes)
+    If that fails, a file that was there before stays whole.
+    """
+    file = _model_file(path)
+    try:
+        if file.suffix.lower() == ".onnx":
+            from fwdgraph.interop.onnx_export import to_onnx
+
+            content = to_onnx(graph).SerializeToString()
+        else:
+            content = saved.to_bytes(graph)
+    except ModelError as error:
+        raise ModelError(f"cannot save {file}: {error}") from error
+    write_atomically(file, content)
+    return file
+
+
+def load(path: str | os.PathLike[str], shapes: Mapping[str, Any] | None = None) -> Graph:
+    """The graph in a .safetensors or .onnx file. `shapes` pins or frees the input sizes of an ONNX model."""
+    file = _model_file(path)
+    if file.suffix.lower() == ".onnx":
+        from fwdgraph.interop.onnx import from_onnx
+
+        return from_onnx(file, shapes=shapes)
+    if shapes:
+        raise ModelError(f"cannot load {file} with other shapes: those of a saved graph are part of it")
+    try:
+        return saved.from_file(file)
+    except (ModelError, OSError) as error:
+        raise ModelError(f"cannot load {file}: {error}") from error
+
+
+def _model_file(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise DTypeError(f"expected the path of a model file, got {type(path).__name__}")
+    file = Path(path).expanduser()
+    if file.suffix.lower() not in (".safetensors", ".onnx"):
+        raise ModelError(
+            f"cannot tell the format of {str(path)!r}; a model file ends in .safetensors or .onnx"
+        )
+    return file
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Write beside the file and then rename, so that no reader ever sees half of it."""
+    target = path.resolve()  # a link keeps pointing at the file
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+    finally:
+        temporary.unlink(missing_ok=True)

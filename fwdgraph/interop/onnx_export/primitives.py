@@ -1,0 +1,167 @@
+"""Each primitive in ONNX's operators. A converter gets the model, the node and its operands' values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fwdgraph.arrays import INT64, DType
+from fwdgraph.interop.onnx_export import special
+from fwdgraph.interop.onnx_export.builder import Builder
+from fwdgraph.node import Kind, Node
+from fwdgraph.shapes import factors, product, replace_axis
+
+Converter = Callable[..., str]
+
+
+def operator(kind: str) -> Converter:
+    return lambda model, node, *values: model.op(kind, *values)
+
+
+def _floor_divide(model: Builder, node: Node, a: str, b: str) -> str:
+    dtype = _working_dtype(node)
+    by_zero = model.cast(model.op("Equal", b, dtype.type(0)), dtype)  # which gives 0, as in NumPy
+    a, b = model.op("Sub", a, model.op("Mul", a, by_zero)), model.op("Add", b, by_zero)
+    quotient = model.op("Div", a, b)  # Div rounds towards 0, and Mod goes with rounding down
+    rest = model.op("Sub", a, model.op("Mul", quotient, b))
+    too_large = model.op("Not", model.op("Equal", rest, model.op("Mod", a, b)))
+    return model.op("Sub", quotient, model.cast(too_large, dtype))
+
+
+def reduction(kind: str) -> Converter:
+    def convert(model: Builder, node: Node, x: str) -> str:
+        axes = np.arange(node.inputs[0].ndim)
+        if node.attrs["axis"] is not None:
+            axes = axes[np.array(node.attrs["axis"], INT64, ndmin=1)]
+        return model.op(kind, x, axes, keepdims=int(bool(node.attrs["keepdims"]))) if len(axes) else x
+
+    return convert
+
+
+def _argmax(model: Builder, node: Node, x: str) -> str:
+    axis = node.attrs["axis"][0] + node.inputs[0].ndim
+    return model.op("ArgMax", x, axis=axis, keepdims=int(node.attrs["keepdims"]))
+
+
+def _slice(model: Builder, node: Node, x: str) -> str:
+    axis, start, step = (node.attrs[key] for key in ("axis", "start", "step"))
+    length = node.shape[axis]
+    if isinstance(start, int) and isinstance(length, int):
+        stop = start + step * length
+        end = model.sizes([stop if stop >= 0 else int(np.iinfo(INT64).min)])
+    else:
+        end = model.op("Add", model.sizes([start]), model.sizes([length]))
+    return model.op("Slice", x, model.sizes([start]), end, model.sizes([axis]), model.sizes([step]))
+
+
+def _unslice(model: Builder, node: Node, x: str) -> str:
+    axis, start, step = (node.attrs[key] for key in ("axis", "start", "step"))
+    count: Any = node.inputs[0].shape[axis]
+    size: Any = node.shape[axis]
+
+    def padded(before: Any, after: Any) -> str:
+        return model.op("Pad", x, model.sizes([before, after]), None, model.sizes([axis]))
+
+    if step == 1:
+        rest = factors(size).factor - factors(start).factor - factors(count).factor
+        return padded(start, product([rest, *factors(size).names]))
+    sources = np.full(size, count)  # every other place takes the one zero that is padded on
+    sources[start + step * np.arange(count)] = np.arange(count)
+    return model.op("Gather", padded(0, 1), sources, axis=axis)
+
+
+def _patches(model: Builder, node: Node, x: str) -> str:
+    axis = node.attrs["axis"]
+    places, offsets = np.indices(node.attrs["shape"][axis - 1 :][:2])
+    return model.op("Gather", x, places * node.attrs["step"] + offsets * node.attrs["dilation"], axis=axis)
+
+
+def _arange(model: Builder, node: Node) -> str:
+    return model.op("Range", np.int64(0), model.scalar_size(node.attrs["shape"][0]), np.int64(1))
+
+
+def _check_indices(model: Builder, node: Node, indices: str) -> str:
+    # Gathering from 0, 1, 2 ... wraps a negative index, and fails on one that is out of range.
+    indices = model.cast(indices, INT64)
+    if not node.attrs["wrap"]:
+        too_large = model.scalar_size(node.attrs["shape"][0])
+        indices = model.op("Where", model.op("Less", indices, np.int64(0)), too_large, indices)
+    return model.op("Gather", _arange(model, node), indices)
+
+
+def _scatter_add(model: Builder, node: Node, updates: str, indices: str) -> str:
+    axis, count = node.attrs["axis"], product(node.inputs[1].shape)
+    flat = replace_axis(node.shape, axis, count)
+    places = model.op("Expand", model.reshape(indices, (count, *[1] * (-axis - 1))), model.sizes(flat))
+    zeros = model.op("Expand", node.dtype.type(0), model.sizes(node.shape))
+    return model.op(
+        "ScatterElements", zeros, places, model.reshape(updates, flat), axis=axis, reduction="add"
+    )
+
+
+_SAME_NAME = "add abs floor exp log sqrt sin cos tanh less equal where"
+_OPERATORS = {
+    **{name: name.title() for name in _SAME_NAME.split()},
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "power": "Pow",
+    "negative": "Neg",
+    "maximum": "Max",
+    "minimum": "Min",
+    "less_equal": "LessOrEqual",
+    "rint": "Round",
+    "matmul": "MatMul",
+}
+
+PRIMITIVES: dict[str, Converter] = {
+    **{name: operator(kind) for name, kind in _OPERATORS.items()},
+    "size": lambda model, node: model.cast(model.scalar_size(node.attrs["shape"][0]), node.dtype),
+    "arange": _arange,
+    "cast": lambda model, node, x: model.cast(x, node.dtype),
+    "floor_divide": _floor_divide,
+    "expm1": special.expm1,
+    "log1p": special.log1p,
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "sum": reduction("ReduceSum"),
+    "max": reduction("ReduceMax"),
+    "min": reduction("ReduceMin"),
+    "argmax": _argmax,
+    "reshape": lambda model, node, x: model.reshape(x, node.shape),
+    "transpose": lambda model, node, x: model.op("Transpose", x, perm=node.attrs["axes"]) if node.ndim else x,
+    "broadcast_to": lambda model, node, x: model.op("Expand", x, model.sizes(node.shape)),
+    "concatenate": lambda model, node, *parts: model.op("Concat", *parts, axis=node.attrs["axis"]),
+    "slice": _slice,
+    "unslice": _unslice,
+    "patches": _patches,
+    "check_indices": _check_indices,
+    "take": lambda model, node, x, indices: model.op("Gather", x, indices, axis=node.attrs["axis"]),
+    "scatter_add": _scatter_add,
+    "label": lambda model, node, indices: model.op("Gather", np.array(node.attrs["names"]), indices),
+}
+
+_COMPUTING = (Kind.ELEMENTWISE, Kind.REDUCE, Kind.MATMUL)
+_ORDERING = ("less", "less_equal", "maximum", "minimum", "floor_divide", "abs")
+
+
+def _working_dtype(node: Node) -> DType:
+    """ONNX has no arithmetic on booleans, and runtimes have little on narrow or unsigned integers."""
+    dtype = node.inputs[-1].dtype
+    as_it_is = dtype.kind == "f" or dtype == np.int32 or (dtype == np.uint64 and node.op in _ORDERING)
+    return dtype if as_it_is else INT64
+
+
+def write_primitive(model: Builder, node: Node, values: list[str]) -> str:
+    computes = (node.kind in _COMPUTING and node.op != "cast") or node.op == "unslice"
+    if not computes or _working_dtype(node) == node.inputs[-1].dtype:
+        return PRIMITIVES[node.op](model, node, *values)
+    conditions = 1 if node.op == "where" else 0
+    wide = [model.cast(value, INT64) for value in values[conditions:]]
+    if node.inputs[-1].dtype == np.uint64 and node.op in ("max", "min", "argmax"):
+        shift = np.int64(np.iinfo(INT64).min)  # which keeps the order of values from 2**63 up
+        result = PRIMITIVES[node.op](model, node, model.op("Add", *wide, shift))
+        return result if node.op == "argmax" else model.cast(model.op("Add", result, shift), node.dtype)
+    return model.cast(PRIMITIVES[node.op](model, node, *values[:conditions], *wide), node.dtype)

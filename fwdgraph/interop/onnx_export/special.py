@@ -1,0 +1,60 @@
+"""Functions that ONNX has no operator for, or that ONNX Runtime lacks in float64."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import erfcx
+
+from fwdgraph.arrays import FLOAT32
+from fwdgraph.interop.onnx_export.builder import Builder
+from fwdgraph.node import Node
+
+
+def expm1(model: Builder, node: Node, x: str) -> str:
+    half = model.op("Tanh", model.op("Mul", x, node.dtype.type(0.5)))  # exp(x) - 1 would cancel near 0
+    return model.op("Mul", half, model.op("Add", model.op("Exp", x), node.dtype.type(1)))
+
+
+def log1p(model: Builder, node: Node, x: str) -> str:
+    # Near 0, the rounding of 1 + x drops digits of x. They are added back, times the slope of log.
+    one = node.dtype.type(1)
+    rounded = model.op("Add", x, one)
+    dropped = model.op("Div", model.op("Sub", x, model.op("Sub", rounded, one)), rounded)
+    near_zero = model.op("Less", model.op("Abs", x), one)
+    return model.op("Add", model.op("Log", rounded), model.op("Where", near_zero, dropped, 0 * one))
+
+
+def erf(model: Builder, node: Node, x: str) -> str:
+    if node.dtype == FLOAT32:
+        return model.op("Erf", x)
+    series = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(9)]
+    near_zero = model.op("Mul", x, _polynomial(model, series, model.op("Mul", x, x)))
+    elsewhere = model.op("Sub", 1.0, erfc(model, node, x))
+    return model.op("Where", model.op("Less", model.op("Abs", x), 0.25), near_zero, elsewhere)
+
+
+def erfc(model: Builder, node: Node, x: str) -> str:
+    if node.dtype == FLOAT32:
+        return model.op("Sub", np.float32(1), model.op("Erf", x))
+
+    # For x >= 0, erfc(x) = exp(-x * x) * p(t) / (x + 4), and p is smooth in t = 1 - 8 / (x + 4).
+    def p(t: Any) -> Any:
+        return erfcx(8 / (1 - t) - 4) * 8 / (1 - t)
+
+    fitted = np.polynomial.Chebyshev.interpolate(p, 21).convert(kind=np.polynomial.Polynomial)
+    shifted = model.op("Add", model.op("Abs", x), 4.0)
+    t = model.op("Sub", 1.0, model.op("Div", 8.0, shifted))
+    bell = model.op("Exp", model.op("Neg", model.op("Mul", x, x)))
+    tail = model.op("Div", model.op("Mul", bell, _polynomial(model, fitted.coef.tolist(), t)), shifted)
+    return model.op("Where", model.op("Less", x, 0.0), model.op("Sub", 2.0, tail), tail)
+
+
+def _polynomial(model: Builder, coefficients: Sequence[Any], x: str) -> str:
+    result = model.constant(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = model.op("Add", model.op("Mul", result, x), coefficient)
+    return result

@@ -1,0 +1,63 @@
+"""The library's own format: safetensors, with the graph as JSON in its metadata. See docs/files.md."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import safetensors.numpy
+
+from fwdgraph.arrays import Array
+from fwdgraph.errors import ModelError
+from fwdgraph.graph import Graph
+from fwdgraph.interop.saved.reading import read_graph
+from fwdgraph.interop.saved.writing import describe_graph
+
+VERSION = 1
+MAX_JSON_BYTES = 64 * 2**20  # safetensors opens no header above 100 MB
+
+
+def to_bytes(graph: Graph) -> bytes:
+    description, tensors = describe_graph(graph)
+    text = json.dumps({"version": VERSION, **description}, separators=(",", ":"))
+    if len(json.dumps([text, *tensors])) + 100 * len(tensors) > MAX_JSON_BYTES:
+        raise ModelError(f"the description of the graph is longer than {MAX_JSON_BYTES:,} bytes")
+    read_graph(json.loads(text), tensors)  # a file that would not load is never written
+    return safetensors.numpy.save(tensors, {"fwdgraph": text, "crc32": checksum(text, tensors)})
+
+
+def from_file(path: Path) -> Graph:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if "fwdgraph" not in metadata:
+                raise ModelError("it holds tensors but no graph, so graph.save did not write it")
+            description = json.loads(metadata["fwdgraph"])
+            _check_version(description["version"])
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
+    except ModelError:
+        raise
+    except (safetensors.SafetensorError, ValueError, TypeError, KeyError, RecursionError) as error:
+        raise ModelError(f"it is damaged, or not a safetensors file: {error}") from error
+    if metadata.get("crc32") != checksum(metadata["fwdgraph"], tensors):
+        raise ModelError("it is damaged: its checksum does not match its contents")
+    return read_graph(description, tensors)
+
+
+def _check_version(version: int) -> None:
+    if version > VERSION:
+        raise ModelError(
+            f"its format version {version} is newer than this release's {VERSION}; upgrade fwdgraph"
+        )
+    if version != VERSION:
+        raise ModelError(f"it is damaged: there is no format version {version}")
+
+
+def checksum(text: str, tensors: Mapping[str, Array]) -> str:
+    value = zlib.crc32(text.encode())
+    for key, tensor in sorted(tensors.items()):
+        value = zlib.crc32(f"{key} {tensor.dtype} {list(tensor.shape)}".encode(), value)
+        value = zlib.crc32(tensor.reshape(-1).data, value)
+    return f"{value:08x}"

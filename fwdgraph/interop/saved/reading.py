@@ -1,0 +1,168 @@
+"""Building a graph from its records. Nothing in them is trusted: each node goes through its op's checks."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fwdgraph.arrays import BOOL, Array
+from fwdgraph.errors import FwdGraphError, ModelError
+from fwdgraph.graph import Graph
+from fwdgraph.interop.saved.options import decode
+from fwdgraph.interop.saved.vocabulary import BUILDERS
+from fwdgraph.node import Kind, Node, Op
+from fwdgraph.ops.leaves import INPUT, PARAMETER, constant, parameter
+from fwdgraph.provenance import current_scope
+from fwdgraph.shapes import as_shape, factors, free_names
+
+MAX_NODES = 1_000_000  # those inside composites included
+MAX_RANK = 32
+MAX_ELEMENTS = 2**40
+
+Record = Mapping[str, Any]
+Tensors = Mapping[str, Array]
+
+
+def read_graph(description: Record, tensors: Tensors) -> Graph:
+    reader = _Reader(tensors)
+    with _reading("the graph"):
+        nodes = reader.read(description["nodes"])
+        inputs, outputs = ([_at(nodes, each) for each in description[key]] for key in ("inputs", "outputs"))
+        graph = Graph(outputs, inputs)
+        if any(node.operation in (INPUT, PARAMETER) and node not in graph for node in nodes):
+            raise ModelError("an input or a parameter is not part of it")
+        if unknown := reader.sizes.difference(*(node.shape for node in inputs)):
+            raise ModelError(f"no input has the size {min(unknown)!r}")
+    return graph
+
+
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except FwdGraphError as error:
+        raise ModelError(f"{what}: {error}") from error
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise ModelError(f"{what} is malformed: {type(error).__name__}: {error}") from error
+
+
+def _at(nodes: Sequence[Node], number: Any) -> Node:
+    if type(number) is not int or not 0 <= number < len(nodes):
+        raise ModelError(f"there is no node {number!r} before it")
+    return nodes[number]
+
+
+def _text(value: Any) -> str:
+    if not (isinstance(value, str) and value):
+        raise ModelError(f"expected a name, got {value!r}")
+    return value
+
+
+class _Reader:
+    def __init__(self, tensors: Tensors) -> None:
+        self.sizes: set[str] = set()
+        self._tensors = tensors
+        self._taken: dict[str, Array] = {}
+        self._checked: set[Node] = set()
+        self._results: dict[Any, list[Node]] = {}
+
+    def read(self, records: Sequence[Record], arguments: Sequence[Node] = ()) -> list[Node]:
+        """The arguments, then a node for each record."""
+        if len(records) > MAX_NODES:
+            raise ModelError(f"it has more than {MAX_NODES:,} nodes")
+        nodes = list(arguments)
+        self._checked.update(arguments)
+        for record in records:
+            with _reading(f"node {len(nodes)}"):
+                token = current_scope.set(tuple(map(_text, record.get("scope", ()))))
+                try:
+                    node = self._node(record, nodes)
+                finally:
+                    current_scope.reset(token)
+                if arguments and node.operation in (INPUT, PARAMETER):
+                    raise ModelError(f"a gradient rule has no {node.op} of its own")
+                self._check_limits(node)
+                nodes.append(node)
+        return nodes
+
+    def _node(self, record: Record, earlier: Sequence[Node]) -> Node:
+        op = _text(record["op"])
+        inputs = tuple(_at(earlier, number) for number in record.get("inputs", ()))
+        options = {key: decode(value) for key, value in record.get("options", {}).items()}
+        if any(node.dtype.kind == "U" for node in inputs):
+            raise ModelError("text can only be an output of a graph")
+        if "body" in record:
+            body = _at(earlier, record["body"])
+            rule = self._rule(record["gradient"], body, inputs) if "gradient" in record else None
+            node = Node(Op(op, Kind.COMPOSITE, None, rule), inputs, body.shape, body.dtype, options, body)
+        elif op in ("parameter", "constant"):
+            node = (parameter if op == "parameter" else constant)(self._tensor(record["tensor"]))
+        else:
+            node = self._named(op, inputs, options)
+        node = replace(node, given_name=record.get("name"))
+        if "auto_name" in record:
+            node.naming.name = _text(record["auto_name"])
+        return node
+
+    def _tensor(self, key: str) -> Array:
+        if key in self._taken or key not in self._tensors:  # many copies of one tensor could fill memory
+            raise ModelError(f"the tensor {key!r} is missing, or used twice")
+        tensor = self._taken[key] = self._tensors[key]
+        return tensor.view(np.uint8).astype(BOOL) if tensor.dtype == BOOL else tensor  # only 0 and 1
+
+    def _named(self, op: str, inputs: tuple[Node, ...], options: dict[str, Any]) -> Node:
+        if op not in BUILDERS:
+            raise ModelError(f"this release has no op {op!r}; upgrade fwdgraph")
+        if "operands" in options:
+            options.update(zip(options.pop("operands"), inputs, strict=True))
+            inputs = ()
+        if op not in ("gru", "lstm"):
+            return BUILDERS[op](*inputs, **options)
+        result = ("output", "h_n", "c_n").index(options.pop("result"))
+        call = (op, inputs, current_scope.get(), *options.items())
+        if call not in self._results:  # the results of one layer share its steps
+            returned: Any = BUILDERS[op](*inputs, **options)
+            self._results[call] = [returned[0], *returned[1]] if op == "lstm" else list(returned)
+        return self._results[call][result]
+
+    def _rule(self, gradient: Record, output: Node, inputs: Sequence[Node]) -> Any:
+        """A gradient rule that builds its saved nodes again. They are tried once here, to check them."""
+        before = len(self._taken)
+        _shares(self, gradient, [Node(INPUT, (), x.shape, x.dtype) for x in (output, output, *inputs)])
+        own = itertools.islice(reversed(self._taken.items()), len(self._taken) - before)
+        return functools.partial(_saved_rule, gradient, dict(own))
+
+    def _check_limits(self, node: Node) -> None:
+        """Check a node and those inside it, so that no count or offset can overflow."""
+        pending = [node]
+        while pending:
+            node = pending.pop()
+            if node in self._checked:
+                continue
+            self._checked.add(node)
+            pending += (*node.inputs, *node.sources)
+            if node.ndim > MAX_RANK or len(self._checked) > MAX_NODES:
+                raise ModelError(f"a file holds at most {MAX_NODES:,} nodes of at most {MAX_RANK} axes")
+            attrs = node.attrs if node.body is None else {}
+            shape = as_shape(attrs.get("shape", node.shape))  # as a size node has it
+            self.sizes.update(free_names([*shape, attrs.get("start", 0)]))
+            elements = math.prod(factors(size).factor or 1 for size in shape)
+            for number in (elements, attrs.get("step", 1), attrs.get("dilation", 1)):
+                if not isinstance(number, int) or abs(number) > MAX_ELEMENTS:
+                    raise ModelError(f"a size or a step is an int of at most 2**40, got {number!r}")
+
+
+def _shares(reader: _Reader, gradient: Record, arguments: Sequence[Node]) -> list[Node | None]:
+    nodes = reader.read(gradient["nodes"], arguments)
+    return [None if number is None else _at(nodes, number) for number in gradient["shares"]]
+
+
+def _saved_rule(gradient: Record, tensors: Tensors, /, *arguments: Node, **options: Any) -> list[Node | None]:
+    return _shares(_Reader(tensors), gradient, arguments)

@@ -1,0 +1,118 @@
+"""The ops that a file names, and how each is built from its inputs and options.
+
+These names and their options are the file format: add to them, but never change one. Every builder
+works out its own shape and dtype and checks its options, since compiled code trusts them with raw memory.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+from fwdgraph.arrays import as_dtype
+from fwdgraph.errors import ShapeError
+from fwdgraph.node import OPS, Node
+from fwdgraph.ops import (
+    activations,
+    core,
+    elementwise,
+    indexing,
+    labels,
+    layers,
+    leaves,
+    losses,
+    movement,
+    reductions,
+)
+from fwdgraph.ops.define import Builder, node_of
+from fwdgraph.shapes import Shape, Size, as_shape, factors, from_end, replace_axis, show, total
+
+_PUBLIC = {
+    core: "matmul add_bias sigmoid softmax",
+    activations: "identity relu leaky_relu elu gelu silu softplus log_softmax",
+    elementwise: """add subtract multiply divide floor_divide power maximum minimum less less_equal equal
+        greater greater_equal negative abs floor rint exp expm1 log log1p sqrt sin cos tanh erf erfc
+        where cast clip stop_gradient gradient""",
+    reductions: "sum mean max min argmax",
+    movement: "reshape transpose broadcast_to",
+    indexing: "take",
+    labels: "label",
+    losses: "mse cross_entropy binary_cross_entropy",
+    layers: "layer_norm batch_norm conv2d max_pool2d avg_pool2d attention gru lstm",
+}
+
+
+def _window(op: str, x: Node, *, axis: int, start: Size, step: int, length: Size) -> Node:
+    axis = from_end(axis, x.ndim)
+    start, length = as_shape([start, length])
+    count, size = (length, x.shape[axis]) if op == "slice" else (x.shape[axis], length)
+    if type(step) is not int or not _fits(start, step, count, size):
+        raise ShapeError(f"{count} places from {start} in steps of {step} do not fit an axis of {size}")
+    return movement.window(op, x, axis, start, step, length)
+
+
+def _fits(start: Size, step: int, count: Size, size: Size) -> bool:
+    """Whether `count` places lie inside `size`, whatever values the free sizes take."""
+    if isinstance(start, int) and isinstance(count, int) and isinstance(size, int):
+        ends = (start, start + step * (count - 1))
+        return step != 0 and (all(0 <= end < size for end in ends) if count else step == 1 and start <= size)
+    end = total([start, count])
+    if step != 1 or end is None or total([end, size]) is None:
+        return False
+    return factors(end).factor <= factors(size).factor
+
+
+def _scatter_add(updates: Node, indices: Node, *, axis: int, shape: Shape) -> Node:
+    shape = as_shape(shape)
+    axis = from_end(axis, len(shape))
+    if updates.shape != replace_axis(shape, axis, *indices.shape):
+        raise ShapeError(f"updates of shape {show(updates.shape)} do not fit the shape {show(shape)}")
+    checked = indexing.check_indices(indices, shape[axis], wrap=False)
+    body = node_of("scatter_add", [updates, checked], shape, updates.dtype, axis=axis, shape=shape)
+    return replace(body, inputs=(updates, indices), body=body)
+
+
+def _check_indices(indices: Node, *, shape: Shape, wrap: bool) -> Node:
+    (size,) = as_shape(shape)
+    return indexing.check_indices(indices, size, bool(wrap))
+
+
+BUILDERS: dict[str, Builder] = {
+    **{name: getattr(module, name) for module, names in _PUBLIC.items() for name in names.split()},
+    "input": functools.partial(leaves.input, "input"),
+    "size": lambda *, shape, dtype: leaves.count(*as_shape(shape), dtype=as_dtype(dtype)),
+    "arange": lambda *, shape: leaves.arange(*as_shape(shape)),
+    "concatenate": lambda *parts, axis: movement.concatenate(parts, axis),
+    "slice": functools.partial(_window, "slice"),
+    "unslice": functools.partial(_window, "unslice"),
+    "patches": movement.patches,
+    "scatter_add": _scatter_add,
+    "check_indices": _check_indices,
+}
+
+
+def is_named(node: Node) -> bool:
+    """Whether a file names this node's op. Any other node is saved with its body."""
+    return node.op in BUILDERS and node.operation is OPS[node.op]
+
+
+def options_of(node: Node) -> dict[str, Any]:
+    """What the builder of a named op needs besides the inputs. "operands" says which inputs those are."""
+    attrs, primitive = dict(node.attrs), node if node.body is None else node.body
+    match node.op:
+        case "input":
+            return {"shape": node.shape, "dtype": node.dtype, **attrs}
+        case "argmax" if node.body is None:
+            return {**attrs, "axis": attrs["axis"][0]}
+        case "concatenate":
+            return dict(primitive.attrs)
+        case "clip" if len(node.inputs) == 2 and primitive.op == "minimum":
+            return {"operands": ("x", "max")}
+        case "slice" | "unslice":
+            length = attrs.pop("shape")[attrs["axis"]]
+            return {**attrs, "length": length}
+        case "patches":
+            size = attrs.pop("shape")[attrs["axis"]]
+            return {**attrs, "size": size}
+    return attrs

@@ -1,0 +1,102 @@
+"""A graph as a list of plain records, and the tensors that they refer to."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from fwdgraph.arrays import Array
+from fwdgraph.autodiff import shares_of
+from fwdgraph.errors import FwdGraphError, ModelError
+from fwdgraph.graph import Graph
+from fwdgraph.interop.saved.options import encode
+from fwdgraph.interop.saved.vocabulary import is_named, options_of
+from fwdgraph.node import Node
+from fwdgraph.ops.define import as_nodes
+from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER
+from fwdgraph.order import ordered
+
+MAX_GRADIENT_NESTING = 16
+
+Record = dict[str, Any]
+
+
+def describe_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
+    writer = _Writer(graph)
+    records, numbers = writer.records(graph.nodes, [], nesting=0)
+    for node in graph.nodes:
+        records[numbers[node]]["name" if node.given_name else "auto_name"] = graph.name_of(node)
+    inputs, outputs = ([numbers[node] for node in nodes] for nodes in (graph.inputs, graph.outputs))
+    return {"inputs": inputs, "outputs": outputs, "nodes": records}, writer.tensors
+
+
+class _Writer:
+    def __init__(self, graph: Graph) -> None:
+        self.tensors: dict[str, Array] = {}
+        self._graph, self._weights = graph, graph.parameter_values()
+
+    def records(
+        self, wanted: Sequence[Node], arguments: Sequence[Node], nesting: int
+    ) -> tuple[list[Record], dict[Node, int]]:
+        """Records of what `wanted` needs besides `arguments`, and each node's number, arguments first."""
+        numbers = {node: number for number, node in enumerate(arguments)}
+
+        def parents(node: Node) -> tuple[Node, ...]:
+            return () if node in numbers else node.inputs if is_named(node) else (*node.inputs, *node.sources)
+
+        records: list[Record] = []
+        for node in ordered(wanted, parents):
+            if node not in numbers:
+                if nesting and node.operation in (INPUT, PARAMETER):
+                    raise ModelError(f"it uses {node.op} {node.name!r}; pass that in as an operand")
+                records.append(self._record(node, numbers, nesting))
+                numbers[node] = len(arguments) + len(records) - 1
+        return records, numbers
+
+    def _record(self, node: Node, numbers: dict[Node, int], nesting: int) -> Record:
+        inputs = [numbers[operand] for operand in node.inputs]
+        record: Record = {"op": node.op, "inputs": inputs, "scope": list(node.scope), "options": {}}
+        if node.operation in (CONSTANT, PARAMETER):
+            record["tensor"] = self._tensor(node)
+        elif is_named(node):
+            record["options"] = {key: encode(value) for key, value in options_of(node).items()}
+        elif node.body is None:
+            raise ModelError(f"node {node.name!r} is a {node.op}, which the file format does not have")
+        else:
+            record["body"] = numbers[node.body]
+            for key, value in node.attrs.items():
+                with contextlib.suppress(ModelError):  # the body holds an option's effect; this is its label
+                    record["options"][key] = encode(value)
+            if node.operation.gradient is not None and node.dtype.kind == "f":
+                record["gradient"] = self._gradient(node, nesting + 1)
+        return {key: value for key, value in record.items() if value not in ([], {})}
+
+    def _tensor(self, node: Node) -> str:
+        """Store a value. A parameter goes under its own name, so that other programs can find it."""
+        name = self._graph.name_of(node) if node in self._weights else ""
+        key = name if name.isprintable() and name not in ("", "__metadata__") else f"#{len(self.tensors)}"
+        while key != name and key in self._graph:
+            key += "#"
+        self.tensors[key] = self._weights.get(node, node.attrs["value"])
+        return key
+
+    def _gradient(self, node: Node, nesting: int) -> Record:
+        """An op's own gradient rule is Python code, so what is saved is the nodes that it builds."""
+        if nesting > MAX_GRADIENT_NESTING:
+            raise ModelError("it uses an op whose own rule never ends; write it with built-in ops")
+        upstream = Node(INPUT, (), node.shape, node.dtype)
+        try:
+            shares = [
+                None if share is None else as_nodes([share, operand])[0]
+                for share, operand in zip(shares_of(node, upstream), node.inputs)
+            ]
+            wanted = [share for share in shares if share is not None]
+            records, numbers = self.records(wanted, [upstream, node, *node.inputs], nesting)
+        except FwdGraphError as error:
+            if nesting > 1:
+                raise
+            raise ModelError(
+                f"the gradient rule of {node.op} {node.name!r} cannot be saved: {error}"
+            ) from error
+        return {"nodes": records, "shares": [None if share is None else numbers[share] for share in shares]}
