@@ -1,0 +1,5 @@
+import sys
+
+from fwdgraph.cli import main
+
+sys.exit(main())

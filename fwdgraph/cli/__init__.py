@@ -1,0 +1,126 @@
+"""The `fwdgraph` command: look at, draw, run and time a model file."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from fwdgraph import __version__
+from fwdgraph.cli.bench import timing_report
+from fwdgraph.cli.npy import read_feeds, write_results
+from fwdgraph.errors import FwdGraphError
+from fwdgraph.graph import Graph
+from fwdgraph.interop.files import load
+from fwdgraph.shapes import Shape, show
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. A mistake is one line on stderr."""
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)  # argparse leaves over the files after an option
+    for word in rest:
+        if word.startswith("-") or "input" not in options:
+            parser.error(f"unrecognized argument {word}")
+        options.input.append(word)
+    try:
+        options.command(load(options.model, shapes=dict(options.shape) or None), options)
+    except (FwdGraphError, OSError, MemoryError) as error:
+        print(_one_line(str(error) or "out of memory"), end="", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _summary(graph: Graph, options: argparse.Namespace) -> None:
+    print(graph.summary(limit=None) if options.all else graph.summary())
+
+
+def _render(graph: Graph, options: argparse.Namespace) -> None:
+    subject = graph.forward(read_feeds(graph, options.input)) if options.input else graph
+    chosen = {"view": options.view, "around": options.around, "collapse": options.collapse}
+    path = options.output or Path(options.model.name).with_suffix(".svg")
+    print(subject.render(path, **{key: value for key, value in chosen.items() if value is not None}))
+
+
+def _run(graph: Graph, options: argparse.Namespace) -> None:
+    run = graph.forward(read_feeds(graph, options.input))
+    results = dict(zip(map(graph.name_of, graph.outputs), run.outputs))
+    if options.output:
+        write_results(options.output, results)
+    for name, array in results.items():
+        print(f"{name}: {array.dtype} {show(array.shape)}" + ("" if options.output else f"\n{array}"))
+
+
+def _bench(graph: Graph, options: argparse.Namespace) -> None:
+    feeds = read_feeds(graph, options.input) if options.input else None
+    print(timing_report(graph, options.model, feeds, options.batch, options.threads))
+
+
+def _one_line(message: str) -> str:
+    return f"fwdgraph: error: {' '.join(message.split())}\n"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, _one_line(f"{message} (see {self.prog} --help)"))
+
+
+def _named_shape(text: str) -> tuple[str, Shape]:
+    name, _, sizes = text.rpartition("=")
+    parts = [part.strip() for part in sizes.strip("()[] ").split(",") if part.strip()]
+    if not name or not all(part.isdecimal() or part.isidentifier() for part in parts):
+        raise argparse.ArgumentTypeError(f"expected a name and its sizes, as in x=batch,32; got {text!r}")
+    return name, tuple(int(part) if part.isdecimal() else part for part in parts)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, got {text!r}")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="fwdgraph", description="Look at, draw, run and time a model file.")
+    parser.add_argument("--version", action="version", version=f"fwdgraph {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, function: Any, purpose: str, fed: bool = True) -> argparse.ArgumentParser:
+        each = commands.add_parser(name, help=purpose, description=purpose)
+        each.set_defaults(command=function)
+        each.add_argument("model", type=Path, metavar="MODEL", help="a .onnx or .safetensors file")
+        each.add_argument(
+            "--shape",
+            type=_named_shape,
+            action="append",
+            default=[],
+            metavar="NAME=SIZES",
+            help="pin or free the sizes of an input of an ONNX model, as in x=batch,32",
+        )
+        if fed:
+            files = "a .npy file for each input, in order or as NAME=FILE, or one .npz file with them by name"
+            each.add_argument("input", nargs="*", action="extend", default=[], metavar="INPUT", help=files)
+            each.add_argument("-i", "--input", action="append", help="the same as INPUT")
+        return each
+
+    summary = command("summary", _summary, "print the nodes, shapes, parameters and FLOPs", fed=False)
+    summary.add_argument("--all", action="store_true", help="list every node of a large model")
+
+    render = command("render", _render, "draw the graph; with inputs, draw its numbers too")
+    render.add_argument(
+        "-o", "--output", type=Path, help="a .svg, .png, .pdf or .dot file (default: MODEL.svg here)"
+    )
+    render.add_argument(
+        "--view", choices=["ops", "neurons"], help="a box for each op (default), or each neuron"
+    )
+    render.add_argument("--around", metavar="NODE", help="draw only the neighbourhood of this node")
+    render.add_argument("--collapse", action="append", metavar="SCOPE", help="draw this scope as one box")
+
+    run = command("run", _run, "compute the outputs")
+    run.add_argument("-o", "--output", type=Path, help="a .npy or .npz file (default: print the values)")
+
+    timing = command("bench", _bench, "time the model, beside ONNX Runtime if that is installed")
+    timing.add_argument("--batch", type=_count, metavar="ROWS", help="rows of random input (default: 1)")
+    timing.add_argument("--threads", type=_count, default=1, metavar="N", help="for each engine (default: 1)")
+    return parser

@@ -1,0 +1,117 @@
+"""Timing a model on the executor, compiled, and in ONNX Runtime."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import statistics
+import time
+import timeit
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fwdgraph.arrays import Array
+from fwdgraph.errors import FeedError
+from fwdgraph.graph import Graph
+from fwdgraph.inspect.text import table
+from fwdgraph.shapes import free_names, resolve, show
+
+ROUNDS, SECONDS_PER_ROUND = 7, 0.03
+
+Call = Callable[[], Any]
+
+
+def timing_report(
+    graph: Graph, file: Path, feeds: Mapping[str, Array] | None, rows: int | None, threads: int
+) -> str:
+    """A table of the time per call on each engine, and of how far its outputs are from the executor's."""
+    if feeds is not None and rows is not None:
+        raise FeedError("give either input files or --batch")
+    arrays = graph.signature.bind((), feeds or _random_feeds(graph, rows), copy=False).arrays
+    expected = graph.forward(*arrays).outputs
+    start = time.perf_counter()
+    calls: dict[str, Call] = {"compiled": partial(graph.compile(threads=threads), *arrays)}
+    notes = [f"Compiling took {time.perf_counter() - start:.2f} s."]
+    calls["executor"] = lambda: graph.forward(*arrays).outputs
+    if importlib.util.find_spec("onnxruntime") is None:
+        notes.append("ONNX Runtime is not installed.")
+    else:
+        try:
+            calls["ONNX Runtime"] = _in_onnx_runtime(graph, file, arrays, threads)
+        except Exception as error:  # its errors have no common base
+            notes.append(f"ONNX Runtime cannot run this: {' '.join(str(error).split())}")
+
+    seconds = _seconds_per_call(calls)
+    lines = [
+        [
+            name,
+            f"{each * 1e6:,.2f}",
+            f"{each / seconds['compiled']:,.1f}x",
+            _difference(calls[name](), expected),
+        ]
+        for name, each in seconds.items()
+    ]
+    fed = "".join(f"{name} {show(array.shape)}, " for name, array in zip(graph.signature.names, arrays))
+    header = ["engine", "microseconds", "relative", "largest difference"]
+    return "\n".join(
+        [f"{file.name}: {fed}threads={threads}", "", table(header, lines, text_columns=1), "", *notes]
+    )
+
+
+def _random_feeds(graph: Graph, rows: int | None) -> dict[str, Array]:
+    """Normal floats. Integers are 0, which is a valid index; free sizes but the batch are 1."""
+    sizes = dict.fromkeys(free_names(size for node in graph.inputs for size in node.shape), 1)
+    if isinstance(graph.signature.batch, str):
+        sizes[graph.signature.batch] = rows or 1
+    elif rows not in (None, graph.signature.batch):
+        raise FeedError("--batch needs a free batch size; free it with --shape NAME=batch,...")
+    random = np.random.default_rng(0)
+    return {
+        graph.name_of(node): random.normal(
+            0, node.dtype.kind == "f", [resolve(size, sizes) for size in node.shape]
+        )
+        for node in graph.inputs
+    }
+
+
+def _in_onnx_runtime(graph: Graph, file: Path, arrays: Sequence[Array], threads: int) -> Call:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    runtime = importlib.import_module("onnxruntime")
+    if file.suffix.lower() == ".onnx":
+        model: str | bytes = str(file.expanduser())
+    else:
+        from fwdgraph.interop.onnx_export import to_onnx
+
+        model = to_onnx(graph).SerializeToString()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    call = partial(session.run, None, dict(zip(graph.signature.names, arrays)))
+    call()
+    return call
+
+
+def _seconds_per_call(calls: Mapping[str, Call]) -> dict[str, float]:
+    """The median of several rounds, for one engine after the other, so that their threads do not compete."""
+    seconds = {}
+    for name, call in calls.items():
+        timer, number = timeit.Timer(call), 1
+        while timer.timeit(number) < SECONDS_PER_ROUND:
+            number *= 2
+        seconds[name] = statistics.median(timer.repeat(ROUNDS, number)) / number
+    return seconds
+
+
+def _difference(found: Any, expected: Sequence[Array]) -> str:
+    pairs = zip(found if isinstance(found, tuple | list) else [found], expected)
+    with np.errstate(invalid="ignore"):
+        gaps = [
+            np.where(a == b, 0, np.abs(a - b)).max(initial=0)
+            for a, b in pairs
+            if isinstance(a, np.ndarray) and a.dtype.kind == "f"  # labels, and a ZipMap's dicts, are left out
+        ]
+    return f"{np.max(gaps):.1e}" if gaps else "-"

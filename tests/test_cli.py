@@ -1,0 +1,143 @@
+"""The fwdgraph command."""
+
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import fwdgraph as fg
+from fwdgraph.cli import bench, main
+
+X = np.array([[95.0, 4, 4], [0, 1, 2]])
+NETWORK = fg.mlp([3, 2, 1], output="sigmoid")
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(bench, "SECONDS_PER_ROUND", 1e-4)
+    NETWORK.save("net.safetensors")
+    a, b = fg.input("a", ("batch", 3)), fg.input("b:0", ("batch", 3))
+    fg.Graph([fg.subtract(a, b, name="file"), fg.label(a.argmax(1), list("xyz"), name="/out/1")]).save(
+        "two.safetensors"
+    )
+    np.save("x.npy", X)
+    np.save("ones.npy", np.ones_like(X))
+
+
+@pytest.fixture
+def command(capsys):
+    def run(line):
+        assert main(line.split()) == 0
+        captured = capsys.readouterr()
+        assert not captured.err
+        return captured.out
+
+    return run
+
+
+def test_summary_as_a_module():
+    found = subprocess.check_output(
+        [sys.executable, "-m", "fwdgraph", "summary", "net.safetensors"], text=True
+    )
+    assert found == NETWORK.summary() + "\n"
+
+
+def test_run_writes_or_prints_the_output(command):
+    expected = NETWORK.forward(X).output
+    command("run net.safetensors x.npy -o y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), expected, strict=True)
+    np.savez("any.npz", data=X)
+    assert str(expected) in command("run net.safetensors --input any.npz")
+
+
+@pytest.mark.parametrize(
+    "inputs", ["x.npy ones.npy", "b:0=ones.npy a=x.npy", "-i x.npy -i ones.npy", "named.npz", "unnamed.npz"]
+)
+def test_run_takes_several_inputs_in_order_or_by_name(command, inputs):
+    np.savez("named.npz", **{"b:0": np.ones_like(X), "a": X})
+    np.savez_compressed("unnamed.npz", X, np.ones_like(X))
+    command(f"run two.safetensors {inputs} -o y.npz")
+    assert {name: array.tolist() for name, array in np.load("y.npz").items()} == {
+        "file": (X - 1).tolist(),
+        "/out/1": ["x", "z"],
+    }
+
+
+def test_options_may_come_before_the_inputs(command):
+    command("run net.safetensors -o y.npy x.npy")
+    assert np.load("y.npy").shape == (2, 1)
+
+
+def text_of(svg):
+    return " ".join(ElementTree.parse(svg).getroot().itertext())
+
+
+def test_render_draws_the_graph_or_its_numbers_in_either_view(command):
+    assert command("render net.safetensors") == "net.svg\n"
+    assert "Z1" in text_of("net.svg") and "95" not in text_of("net.svg")
+    for view in ("ops", "neurons"):
+        command(f"render net.safetensors --input x.npy --view {view} -o {view}.svg")
+        assert "95" in text_of(f"{view}.svg")
+    assert text_of("ops.svg") != text_of("neurons.svg")
+    command("render net.safetensors --around x -o near.svg")
+    assert "W2" not in text_of("near.svg")
+
+
+def test_a_shape_pins_a_size_of_an_onnx_model(command, need):
+    need("onnx")
+    NETWORK.save("net.onnx")
+    assert "(7, 1)" in command("summary net.onnx --shape x=7,3")
+
+
+@pytest.mark.parametrize("model", ["net.safetensors", "net.onnx"])
+def test_bench_times_three_engines_that_agree(command, need, model, monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    need("onnx"), need("onnxruntime")
+    NETWORK.save(model)
+    lines = command(f"bench {model} --batch 5").splitlines()
+    assert "x (5, 3)" in lines[0]
+    assert [line.split()[0] for line in lines[3:6]] == ["compiled", "executor", "ONNX"]
+    assert all(float(line.split()[-1]) < 1e-5 for line in lines[3:6])
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("", "required"),
+        ("explode net.safetensors", "invalid choice"),
+        ("summary absent.safetensors", "absent.safetensors"),
+        ("summary absent.onnx", "absent.onnx"),
+        ("summary text.onnx", "text.onnx"),
+        ("summary x.npy", "ends in"),
+        ("summary net.safetensors --shape 3", "x=batch,32"),
+        ("run net.safetensors", "'x' is missing"),
+        ("run net.safetensors x.npy --fast", "--fast"),
+        ("run net.safetensors absent.npy", "absent.npy"),
+        ("run net.safetensors text.onnx", "not a whole .npy"),
+        ("run net.safetensors objects.npy", "not a whole .npy"),
+        ("run net.safetensors cut.npy", "not a whole .npy"),
+        ("run net.safetensors wide.npy", "(batch, 3)"),
+        ("run net.safetensors x.npy -o y.csv", ".npy or .npz"),
+        ("run net.safetensors x.npy -o x.npy/y.npy", "x.npy"),
+        ("run two.safetensors x.npy x.npy -o y.npy", "use .npz"),
+        ("run two.safetensors a=x.npy a=x.npy", "twice"),
+        ("render net.safetensors -o net.bmp", "net.bmp"),
+        ("render two.safetensors --view neurons", "neurons"),
+        ("bench net.safetensors --batch 0", "from 1 up"),
+        ("bench net.safetensors x.npy --batch 2", "either"),
+    ],
+)
+def test_a_mistake_is_one_line_on_stderr(line, words, capsys):
+    Path("text.onnx").write_text("not a model\n")
+    Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-8])
+    np.save("objects.npy", np.array([print]))
+    np.save("wide.npy", np.ones((2, 4)))
+    with pytest.raises(SystemExit) as stop:
+        sys.exit(main(line.split()))
+    captured = capsys.readouterr()
+    assert stop.value.code in (1, 2) and not captured.out
+    assert captured.err.count("\n") == 1 and words in captured.err
