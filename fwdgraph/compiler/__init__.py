@@ -1,0 +1,5 @@
+"""From a graph to native code: passes make a plan, `emit` writes its IR, and `engine` has LLVM build it."""
+
+from fwdgraph.compiler.function import compile
+
+__all__ = ["compile"]

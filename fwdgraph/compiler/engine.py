@@ -1,0 +1,70 @@
+"""All use of LLVM itself: IR to an object file, and an object file to addresses in this process."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from fwdgraph.compiler.target import Target
+
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+
+# Held across a fork, so that a child never inherits LLVM in the middle of another thread's work.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def _machine(target: Target) -> Any:
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@contextmanager
+def _optimised(source: str, target: Target) -> Iterator[tuple[Any, Any]]:
+    with _lock, llvm.create_context() as context, _machine(target) as machine:
+        with llvm.parse_assembly(source, context) as module:
+            module.triple, module.data_layout = target.triple, str(machine.target_data)
+            module.verify()
+            # The IR is already vectorised and unrolled, so a few quick passes do as well as the full pipeline.
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.add_instruction_combine_pass()
+            passes.add_simplify_cfg_pass()
+            passes.add_dead_arg_elimination_pass()
+            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+            yield machine, module
+
+
+def object_code(source: str, target: Target) -> bytes:
+    with _optimised(source, target) as (machine, module):
+        return bytes(machine.emit_object(module))
+
+
+def assembly(source: str, target: Target) -> str:
+    with _optimised(source, target) as (machine, module):
+        return str(machine.emit_assembly(module))
+
+
+class Library:
+    """An object file loaded into this process. Its code lives as long as this object."""
+
+    def __init__(self, code: bytes, target: Target, symbols: Mapping[str, int]) -> None:
+        with _lock:
+            for name, address in symbols.items():
+                llvm.add_symbol(name, address)
+            # llvmlite's own memory manager keeps code and constants within reach of 32-bit offsets.
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target), use_lmm=True)
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+
+    def address(self, function: str) -> int:
+        with _lock:
+            return int(self._engine.get_function_address(function))

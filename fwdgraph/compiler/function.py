@@ -1,0 +1,156 @@
+"""A compiled function. Clean arrays never leave native code; anything else is put right here first."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fwdgraph.arrays import Array
+from fwdgraph.compiler import cpython
+from fwdgraph.compiler.cache import library_for
+from fwdgraph.compiler.emit.entry import Slot
+from fwdgraph.compiler.memory import aligned_bytes
+from fwdgraph.compiler.plan import ALIGNMENT, guess
+from fwdgraph.compiler.planner import Stateful, make_program
+from fwdgraph.compiler.target import choose, host_targets
+from fwdgraph.compiler.threads import most_work, share_rows, thread_count
+from fwdgraph.errors import CompileError, FeedError
+from fwdgraph.feeds import Feeds
+from fwdgraph.graph import Graph
+from fwdgraph.shapes import resolve, show
+
+_MOST_SCRATCH_KEPT = 64 << 20
+
+
+def compile(graph: Graph, *, threads: int | None = None, target: str = "host") -> Callable[..., Any]:
+    """Native code for the graph: a function from feeds, by position or by name, to the outputs.
+
+    A large call uses up to `threads` threads; by default, every core that the process may use.
+    """
+    return Compiled(graph, threads, target).predict
+
+
+class Compiled(bytearray):
+    """The `self` of a compiled function. Its bytes are the words that native code reads: see `Slot`."""
+
+    def __init__(
+        self, graph: Graph, threads: int | None, target: str = "host", stateful: Stateful | None = None
+    ) -> None:
+        self.graph, self._options, self._threads = graph, (threads, target), thread_count(threads)
+        processor = choose(target, host_targets())
+        self.plan, self._weights, *_ = make_program(graph, processor, stateful)
+        self._library = library_for(self.plan, processor)
+        likely = sum(guess(size) + ALIGNMENT for size in self.plan.scratch) + ALIGNMENT
+        self._scratch = aligned_bytes(min(likely, _MOST_SCRATCH_KEPT))
+
+        names = graph.signature.names
+        self._takes_out = "out" not in names and stateful is None
+        keywords = ["_call_in_python", *map(str, names), "out" if self._takes_out else ""]
+        self._objects = [*map(sys.intern, keywords), *(port.dtype for port in self.plan.outputs)]
+        limit = most_work(self._threads) if self.plan.divisible else sys.maxsize
+        words = [self._weights.ctypes.data, 0, 0, self._scratch.ctypes.data, self._scratch.size, limit]
+        words += map(id, self._objects)
+        # The definition is in these bytes too, since CPython still reads it while it frees the function.
+        self._doc = f"Native code for {graph!r}".encode(errors="replace")
+        definition = cpython.definition(b"predict", self._library.address("predict"), self._doc)
+        super().__init__(struct.pack(f"{len(words)}Q", *words) + bytes(definition))
+        self._definition = ctypes.addressof(ctypes.c_char.from_buffer(self, 8 * len(words)))
+        exact = cpython.definition(b"run_exactly", self._library.address("run_exactly"))
+        self._run_exactly = cpython.builtin(ctypes.addressof(exact), exact)
+
+    @property
+    def predict(self) -> Callable[..., Any]:
+        return cpython.builtin(self._definition, self)
+
+    def word(self, slot: Slot) -> int:
+        return int(struct.unpack_from("Q", self, 8 * slot)[0])
+
+    def set_word(self, slot: Slot, value: int) -> None:
+        struct.pack_into("Q", self, 8 * slot, value)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return Compiled, (self.graph, *self._options)  # compiled again where it lands, for that processor
+
+    def __repr__(self) -> str:
+        return f"<Compiled {self.graph!r}>"
+
+    def _call_in_python(self, /, *args: Any, **named: Any) -> Any:
+        out = named.pop("out", None) if self._takes_out else None
+        feeds = self.graph.signature.bind(args, named, copy=False)
+        if out is None:
+            return self._compute(feeds)
+        places = list(out) if isinstance(out, tuple | list) else [out]
+        self._check_out(places, feeds)
+        direct = len(places) == 1 and not self.plan.can_fail and _can_fill(places[0], feeds.arrays)
+        results = self._compute(feeds, places if direct else ())
+        for place, result in zip(() if direct else places, results if len(places) > 1 else [results]):
+            np.copyto(place, result)
+        return places[0] if len(places) == 1 else tuple(places)
+
+    def _shapes(self, feeds: Feeds) -> list[tuple[int, ...]]:
+        return [
+            tuple(resolve(size, feeds.sizes) for size in port.shape[port.batched and feeds.single_row :])
+            for port in self.plan.outputs
+        ]
+
+    def _check_out(self, places: Sequence[Any], feeds: Feeds) -> None:
+        outputs = self.graph.outputs
+        if len(places) != len(outputs):
+            raise FeedError(f"out= expects {len(outputs)} arrays, one for each output, got {len(places)}")
+        for place, node, shape in zip(places, outputs, self._shapes(feeds)):
+            what = (
+                f"out= for {self.graph.name_of(node)!r} expects a writable {node.dtype} array {show(shape)}"
+            )
+            if not isinstance(place, np.ndarray):
+                raise FeedError(f"{what}, got {type(place).__name__}")
+            if not place.flags.writeable:
+                raise FeedError(f"{what}, got a read-only one")
+            if place.shape != shape or place.dtype.newbyteorder("=") != node.dtype:
+                raise FeedError(f"{what}, got {place.dtype} {show(place.shape)}")
+
+    def _compute(self, feeds: Feeds, places: Sequence[Array] = ()) -> Any:
+        plan, arrays = self.plan, feeds.arrays
+        if feeds.single_row:
+            arrays = [array[0, ...] if port.batched else array for array, port in zip(arrays, plan.inputs)]
+        elif plan.divisible and plan.batch and feeds.sizes[plan.batch] > plan.tile:
+            work = sum(resolve(term, feeds.sizes) for term in plan.work)
+            if work > most_work(self._threads):
+                return self._compute_in_pieces(feeds, places, feeds.sizes[plan.batch], work)
+        result = self._run_exactly(self, *arrays, *places)
+        return self.explain_failure(feeds) if result is None else result
+
+    def _compute_in_pieces(self, feeds: Feeds, places: Sequence[Array], rows: int, work: int) -> Any:
+        plan = self.plan
+        places = places or [
+            np.empty(shape, port.dtype) for shape, port in zip(self._shapes(feeds), plan.outputs)
+        ]
+        arrays = list(zip([*feeds.arrays, *places], plan.inputs + plan.outputs))
+
+        def compute(piece: slice) -> bool:
+            return (
+                self._run_exactly(self, *(array[piece] if port.batched else array for array, port in arrays))
+                is not None
+            )
+
+        if not share_rows(compute, rows, plan.tile, work, self._threads):
+            self.explain_failure(feeds)
+        return places[0] if len(places) == 1 else tuple(places)
+
+    def explain_failure(self, feeds: Feeds) -> NoReturn:
+        """Native code only says that it failed. The executor fails too, and names the node and the cause."""
+        self.graph.forward(*feeds.arrays)
+        raise CompileError(
+            "an index was out of range in compiled code, though not in the executor, which rounds differently"
+        )
+
+
+def _can_fill(place: Array, inputs: Sequence[Array]) -> bool:
+    clean = type(place) is np.ndarray and place.flags.carray and place.dtype.isnative
+    return clean and all(
+        place.size * array.size and not np.may_share_memory(place, array) for array in inputs
+    )

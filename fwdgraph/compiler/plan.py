@@ -1,0 +1,155 @@
+"""A plan says which kernels run, in what order, on which memory. It is plain data, and holds no weights.
+
+Equal plans become the same machine code, and so do equal kernels within a plan.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
+
+from fwdgraph.arrays import DType
+from fwdgraph.shapes import Shape, Size, factors, product, resolve
+
+ROWS = ""
+"""The name of the number of rows in the current tile. No user's size can have it."""
+
+ALIGNMENT = 64
+
+Sum: TypeAlias = tuple[Size, ...]
+
+
+def added(terms: Iterable[Size]) -> Sum:
+    """The terms of a sum, with like terms gathered."""
+    gathered: Counter[tuple[str, ...]] = Counter()
+    for term in map(factors, terms):
+        gathered[term.names] += term.factor
+    return tuple(product([factor, *names]) for names, factor in gathered.items() if factor)
+
+
+def guess(size: Size) -> int:
+    """A likely value of a size, for choices that affect only speed."""
+    return resolve(size, dict.fromkeys(factors(size).names, 48))
+
+
+class Access(NamedTuple):
+    """How a kernel walks one operand: the stride, in elements, along each of the kernel's axes."""
+
+    dtype: DType
+    strides: Shape
+    indexed_by: tuple[int, Size] | None = None  # an operand that holds an index, and that index's stride
+
+
+class Instruction(NamedTuple):
+    """An elementwise primitive on earlier instructions, or a source: load, constant, size, position, product."""
+
+    op: str
+    dtype: DType
+    arguments: tuple[int, ...] = ()
+    detail: Size | bytes = 0  # the operand to load, the constant's bytes, or the size
+
+
+class Store(NamedTuple):
+    operand: int
+    instruction: int
+    reduction: str | None = None  # "sum", "max" or "min" over the kernel's reduced axes
+    accumulates: bool = False  # the result is combined with what is already there
+
+
+class Loop(NamedTuple):
+    """Nested loops around a list of instructions. The last `reduced` axes are those of the reductions."""
+
+    extents: Shape
+    operands: tuple[Access, ...]
+    body: tuple[Instruction, ...]
+    stores: tuple[Store, ...]
+    reduced: int
+    vector_axis: int
+
+
+class Matmul(NamedTuple):
+    """Operand 0 times operand 1, then `body` on each element of the product.
+
+    The axes are any number of outer ones, then rows, columns and the summed depth.
+    """
+
+    extents: Shape
+    operands: tuple[Access, ...]
+    body: tuple[Instruction, ...]
+    stores: tuple[Store, ...]
+    panel: int  # how many columns are computed at once
+    packed: bool  # operand 1 is stored panel after panel, each padded to whole vectors
+    skips_zeros_up_to: int  # blocks of at most this many rows look for zeros in operand 0
+
+
+Kernel: TypeAlias = Loop | Matmul
+
+
+class Region(enum.IntEnum):
+    """A program's memory: these three, then its inputs, its outputs and its blocks of scratch."""
+
+    WEIGHTS = 0
+    STATE = 1
+    NEXT_STATE = 2
+
+
+class Address(NamedTuple):
+    region: int
+    offset: Sum  # in bytes
+    row_stride: Size = 0  # bytes to move on for each row before the current tile
+
+
+class Call(NamedTuple):
+    kernel: Kernel
+    addresses: tuple[Address, ...]
+
+
+class Phase(NamedTuple):
+    tiled: bool  # the calls run once for each tile of rows
+    calls: tuple[Call, ...]
+
+
+class Port(NamedTuple):
+    """An array that the caller gives or gets."""
+
+    dtype: DType
+    shape: Shape
+    batched: bool
+
+
+class Plan(NamedTuple):
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    sizes: tuple[str, ...]
+    batch: str | None
+    tile: int
+    phases: tuple[Phase, ...]
+    scratch: tuple[Size, ...]  # the bytes of each block
+    nonempty: tuple[Size, ...]  # sizes that must not be 0
+    work: Sum  # roughly, arithmetic operations per call
+    divisible: bool  # any run of rows can be computed by a call of its own
+    stateful: bool
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return list(dict.fromkeys(call.kernel for phase in self.phases for call in phase.calls))
+
+    @property
+    def can_fail(self) -> bool:
+        return bool(self.nonempty) or any(map(can_fail, self.kernels))
+
+
+def can_fail(kernel: Kernel) -> bool:
+    return any(each.op == "require" or (each.op, each.dtype.kind) == ("power", "i") for each in kernel.body)
+
+
+_COSTLY = frozenset(
+    ["exp", "expm1", "log", "log1p", "tanh", "erf", "erfc", "sin", "cos", "power", "floor_divide"]
+)
+
+
+def cost(op: str) -> int:
+    """Roughly, the machine instructions for one vector."""
+    return 20 if op in _COSTLY else 8 if op in ("divide", "sqrt") else 0 if op == "constant" else 1

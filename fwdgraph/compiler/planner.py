@@ -1,0 +1,179 @@
+"""The passes, in order: simplify, tile, fuse, make kernels, place memory."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from itertools import groupby
+from typing import NamedTuple
+
+from fwdgraph.arrays import Array
+from fwdgraph.compiler.fusion import Group, fuse
+from fwdgraph.compiler.kernels import Context, Step, steps_of
+from fwdgraph.compiler.memory import Layout, bytes_of, packed, share_blocks
+from fwdgraph.compiler.plan import ROWS, Address, Call, Matmul, Phase, Plan, Port, Region, added, cost, guess
+from fwdgraph.compiler.rewrites import is_known
+from fwdgraph.compiler.simplify import Simplifier
+from fwdgraph.compiler.target import CACHE_BYTES, Target
+from fwdgraph.compiler.tiling import Tiling, is_tiled, rows_per_tile
+from fwdgraph.compiler.views import View, Views
+from fwdgraph.graph import Graph
+from fwdgraph.node import Kind, Node
+from fwdgraph.order import ordered
+from fwdgraph.shapes import Size, free_names, product, substitute
+
+
+class Stateful(NamedTuple):
+    """What turns a graph into a training step."""
+
+    loss: Node  # computed in place of the graph's output
+    updates: Mapping[Node, Node]  # the next value of each parameter that changes
+
+
+class Program(NamedTuple):
+    plan: Plan
+    weights: Array
+    groups: list[Group]
+    simple: Mapping[Node, Node]  # the primitive that each node of the graph became
+
+
+def make_program(graph: Graph, target: Target, stateful: Stateful | None = None) -> Program:
+    wanted, updates = (graph.outputs, {}) if stateful is None else ((stateful.loss,), stateful.updates)
+    simplifier = Simplifier(
+        {node: value for node, value in graph.parameter_values().items() if node not in updates}
+    )
+    views, signature = simplifier.views, graph.signature
+    inputs, state = simplifier.simplified(graph.inputs), simplifier.simplified(list(updates))
+    results = simplifier.results([*wanted, *updates.values()])
+    outputs, next_state = results[: len(graph.outputs)], results[len(graph.outputs) :]
+    nodes = ordered(results)
+    batch = signature.batch if isinstance(signature.batch, str) else None
+    tiling = Tiling(nodes, batch)
+    groups = fuse(nodes, results, views, tiling)
+
+    homes = {node: (len(Region) + at, 0) for at, node in enumerate([*inputs, *outputs])}
+    for now, then, offset in zip(state, next_state, Layout(updates).offsets.values()):
+        homes[now], homes[then] = (Region.STATE, offset), (Region.NEXT_STATE, offset)
+    stored, tile_local = _stored_nodes(groups, results, views, tiling)
+    context = Context(views, tiling, target, stored, tile_local)
+    steps = sorted(
+        (step for group in groups for step in steps_of(group, context)), key=lambda step: step.phase
+    )
+    steps = [step for step in steps if _writes_anything(step)]
+    memory = _Memory(steps, homes, len(Region) + len(inputs) + len(outputs), context)
+    phases = tuple(
+        Phase(is_tiled(phase), tuple(map(memory.call, members)))
+        for phase, members in groupby(steps, key=lambda step: step.phase)
+    )
+
+    tile = _tile(memory, tiling)
+    ports = [Port(node.dtype, node.shape, node in graph.batched) for node in (*graph.inputs, *graph.outputs)]
+    plan = Plan(
+        inputs=tuple(ports[: len(inputs)]),
+        outputs=tuple(ports[len(inputs) :]),
+        sizes=tuple(dict.fromkeys(free_names(size for node in graph.inputs for size in node.shape))),
+        batch=batch,
+        tile=tile,
+        phases=phases,
+        scratch=tuple(substitute(size, {ROWS: tile}) for size in memory.blocks),
+        nonempty=_nonempty_sizes(nodes),
+        work=added(substitute(_work(step), {ROWS: batch or 1}) for step in steps),
+        divisible=tiling.rows_stay_apart
+        and all(port.batched for port in ports[len(inputs) :])
+        and not any(tiling.has_rows(port.shape[port.batched :]) for port in ports),
+        stateful=bool(updates),
+    )
+    return Program(plan, memory.layout.filled(memory.weights.items()), groups, simplifier.simple)
+
+
+def _stored_nodes(
+    groups: list[Group], results: list[Node], views: Views, tiling: Tiling
+) -> tuple[set[Node], set[Node]]:
+    """The nodes that go to memory, and those of them that are needed only within their own tile."""
+    group_of = {node: group for group in groups for node in group.nodes}
+    stored, whole = set(results), {*results, *tiling.accumulated}
+    for node, group in group_of.items():
+        for base in (views[operand].base for operand in node.inputs):
+            source = group_of.get(base, group)
+            if source is not group:
+                stored.add(base)
+            if source.phase != group.phase:
+                whole.add(base)
+    return stored, {node for node in stored - whole if is_tiled(group_of[node].phase)}
+
+
+def _writes_anything(step: Step) -> bool:
+    return any(0 not in step.operands[store.operand].base.shape for store in step.kernel.stores)
+
+
+def _nonempty_sizes(nodes: list[Node]) -> tuple[Size, ...]:
+    extremes = (node for node in nodes if node.kind is Kind.REDUCE and node.op != "sum")
+    return tuple(
+        sorted(set(free_names(node.inputs[0].shape[at] for node in extremes for at in node.attrs["axis"])))
+    )
+
+
+def _work(step: Step) -> Size:
+    kernel = step.kernel
+    each = 1 if isinstance(kernel, Matmul) else 4 + sum(cost(instruction.op) for instruction in kernel.body)
+    return product([each, *kernel.extents])
+
+
+def _tile(memory: _Memory, tiling: Tiling) -> int:
+    per_row = sum(guess(substitute(size, {ROWS: 1})) for size in memory.blocks if ROWS in free_names([size]))
+    # Each tile reads and writes what a matmul accumulates, so such tiles should be long too.
+    accumulates = any(node.kind is Kind.MATMUL for node in tiling.accumulated)
+    return rows_per_tile(per_row, memory.layout.size + accumulates * 2 * CACHE_BYTES)
+
+
+class _Memory:
+    """Gives each operand of each step its address."""
+
+    def __init__(
+        self, steps: list[Step], homes: dict[Node, tuple[int, int]], first_block: int, context: Context
+    ):
+        self.context = context
+        self.layout = Layout()
+        self.weights: dict[Hashable, Array] = {}
+        moments: list[list[Node]] = []
+        for phase, members in groupby(steps, key=lambda step: step.phase):
+            used = [[view.base for view in step.operands] for step in members]
+            # A whole array that tiles use must last from before the first tile until after the last.
+            lasting = [node for nodes in used for node in nodes if node not in context.tile_local]
+            moments += [lasting, *used, lasting] if is_tiled(phase) else used
+        scratch = (node for nodes in moments for node in nodes if node not in homes and not is_known(node))
+        block_of, self.blocks = share_blocks(
+            {node: self._held(node, bytes_of(node)) for node in scratch}, moments
+        )
+        self.homes = homes | {node: (first_block + block, 0) for node, block in block_of.items()}
+
+    def _held(self, node: Node, size: Size) -> Size:
+        batch = self.context.tiling.batch
+        return substitute(size, {batch: ROWS}) if batch and node in self.context.tile_local else size
+
+    def call(self, step: Step) -> Call:
+        kernel = step.kernel
+        packs = isinstance(kernel, Matmul) and kernel.packed
+        addresses = (
+            self._address(view, is_tiled(step.phase), kernel.panel if packs and at == 1 else 0)  # type: ignore[union-attr]
+            for at, view in enumerate(step.operands)
+        )
+        return Call(kernel, tuple(addresses))
+
+    def _address(self, view: View, tiled: bool, panel: int) -> Address:
+        base, tiling = view.base, self.context.tiling
+        region, start = (Region.WEIGHTS, self._weight(base, panel)) if is_known(base) else self.homes[base]
+        offset = (self._held(base, product([base.dtype.itemsize, term])) for term in view.offset)
+        axis = tiling.row_axis(view.shape)
+        row_stride: Size = 0
+        if tiled and tiling.batch and isinstance(axis, int) and base not in self.context.tile_local:
+            per_row = substitute(view.shape[axis], {tiling.batch: 1})
+            row_stride = product([base.dtype.itemsize, per_row, view.strides[axis]])
+        return Address(int(region), added([start, *offset]), row_stride)
+
+    def _weight(self, node: Node, panel: int) -> int:
+        if (node, panel) not in self.weights:
+            value = node.attrs["value"]
+            if panel:
+                value = packed(value.reshape(value.shape[-2:]), panel, self.context.target.lanes(node.dtype))
+            self.weights[node, panel] = value
+        return self.layout.place((node, panel), self.weights[node, panel].nbytes)

@@ -1,0 +1,89 @@
+"""From a graph to bare primitives: open the composites, share equal nodes, fold constants, rewrite."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fwdgraph.arrays import Array
+from fwdgraph.compiler.rewrites import copy, is_known, number_in, rewritten
+from fwdgraph.compiler.views import Views
+from fwdgraph.node import Kind, Node
+from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER
+from fwdgraph.order import ordered
+from fwdgraph.shapes import free_names, product
+
+_FREELY_FOLDED_ELEMENTS = 1 << 20
+
+
+class Simplifier:
+    """Parameters that `weights` has no value for become inputs, as a trainer's do."""
+
+    def __init__(self, weights: Mapping[Node, Array]) -> None:
+        self.views = Views()
+        self.simple: dict[Node, Node] = {}
+        self._weights = weights
+        self._shared: dict[Hashable, Node] = {}
+
+    def simplified(self, roots: Sequence[Node]) -> list[Node]:
+        simple = self.simple
+        for node in ordered(roots, lambda node: () if node in simple else node.sources):
+            if node not in simple:
+                result = simple[node] = self._simplify(node)
+                simple[result] = result
+                self.views[result]  # worked out now, a long chain of views needs no recursion
+        return [simple[root] for root in roots]
+
+    def results(self, roots: Sequence[Node]) -> list[Node]:
+        """For each root, a computed node of its own that holds the root's elements in order."""
+        claimed: dict[Node, None] = {}
+        for node in self.simplified(roots):
+            view = self.views[node]
+            usable = view.is_whole and view.base.kind is not Kind.LEAF and view.base not in claimed
+            claimed[view.base if usable else copy(node)] = None
+        return list(claimed)
+
+    def _simplify(self, node: Node) -> Node:
+        if node.body is not None:
+            return self.simple[node.body]
+        if node in self._weights:
+            return replace(node, attrs={"value": self._weights[node]})
+        if node.operation in (INPUT, PARAMETER):
+            return Node(INPUT, (), node.shape, node.dtype)
+        if node.operation is CONSTANT:
+            if number_in(node) is None:
+                return node
+            return self._shared.setdefault((node.dtype, node.shape, node.attrs["value"].tobytes()), node)
+        inputs = tuple(self.simple[each] for each in node.inputs)
+        key = (node.op, inputs, tuple(node.attrs.items()))
+        if key not in self._shared:
+            self._shared[key] = self._improved(replace(node, inputs=inputs))
+        return self._shared[key]
+
+    def _improved(self, node: Node) -> Node:
+        folded = _folded(node)
+        if folded is not None:
+            return self._simplify(folded) if folded.operation is CONSTANT else folded
+        better = rewritten(node, self.views)
+        return node if better is None else self.simplified([better])[0]
+
+
+def _folded(node: Node) -> Node | None:
+    """The node's value as a leaf, if that is known now and takes no great room."""
+    compute, elements = node.operation.compute, product(node.shape)
+    if compute is None or not all(map(is_known, node.inputs)) or node.op in ("broadcast_to", "label"):
+        return None
+    if not isinstance(elements, int) or free_names(node.attrs.get("shape", ())):
+        return None
+    arrays = [each.attrs["value"] for each in node.inputs]
+    if elements > _FREELY_FOLDED_ELEMENTS + sum(array.size for array in arrays):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            value = np.asarray(compute(*arrays, **node.attrs))
+    except ValueError:  # such as an index out of range: calls will fail, with the node's name
+        return None
+    from_weights = any(each.operation is PARAMETER for each in node.inputs)
+    return Node(PARAMETER if from_weights else CONSTANT, (), node.shape, node.dtype, {"value": value})

@@ -1,0 +1,55 @@
+"""A compiled training step. It reads one copy of the state and writes the other, and only a step that
+succeeds swaps them, so nothing can leave the state half changed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NoReturn
+
+from fwdgraph.arrays import Array
+from fwdgraph.compiler.emit.entry import Slot
+from fwdgraph.compiler.function import Compiled
+from fwdgraph.compiler.memory import Layout
+from fwdgraph.compiler.planner import Stateful
+from fwdgraph.compiler.rewrites import require
+from fwdgraph.errors import NonFiniteError
+from fwdgraph.feeds import Feeds
+from fwdgraph.graph import Graph
+from fwdgraph.inspect.nonfinite import first_nonfinite
+from fwdgraph.node import Node
+
+
+def _finite(x: Node) -> Node:
+    return require(x, abs(x) < math.inf)
+
+
+class Step(Compiled):
+    def __init__(self, graph: Graph, updates: Mapping[Node, Node]) -> None:
+        # A gradient that is not finite spoils its weight, so checking the new weights checks both.
+        guarded = {node: _finite(after) if node in graph else after for node, after in updates.items()}
+        super().__init__(graph, 1, stateful=Stateful(_finite(graph.outputs[0]), guarded))
+        weights = graph.parameter_values()
+        self._initial = {node: weights.get(node, node.attrs["value"]) for node in updates}
+        self._layout = Layout(updates)
+        self.copies = [self._layout.filled(self._initial.items()) for _ in range(2)]
+        for slot, memory in zip((Slot.STATE, Slot.NEXT_STATE), self.copies):
+            self.set_word(slot, memory.ctypes.data)
+
+    @property
+    def state(self) -> Array:
+        return self.copies[self.word(Slot.STATE) == self.copies[1].ctypes.data]
+
+    def value_in(self, state: Array | bytes, node: Node) -> Array:
+        return self._layout.array(state, node, self._initial[node])
+
+    def trained(self) -> Graph:
+        state = self.state.tobytes()  # one copy under the GIL, so all weights are from the same step
+        trainable = (node for node in self._initial if node in self.graph)
+        return self.graph.with_parameters({node: self.value_in(state, node) for node in trainable})
+
+    def explain_failure(self, feeds: Feeds) -> NoReturn:
+        run = self.trained().forward(*feeds.arrays)  # raises if a label was out of range
+        cause = first_nonfinite(run) or first_nonfinite(run.backward())
+        cause = cause or "The update overflows; try a lower learning rate."
+        raise NonFiniteError(f"the step is not finite, so the weights stay as they were. {cause}")
