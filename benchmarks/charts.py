@@ -37,8 +37,8 @@ def _draw_panels(figure: Figure, results: list[Result]) -> str:
     """A panel for each case, filled column by column."""
     rows = max(1, math.ceil(len(results) / 2))
     bars = max((len(result.ranking()) for result in results), default=1)
-    figure.set_size_inches(9.5, 0.4 + rows * (0.45 + 0.17 * bars))
-    figure.get_layout_engine().set(hspace=0.08, wspace=0.04)
+    figure.set_size_inches(9.5, 0.5 + rows * (0.5 + 0.17 * bars))
+    figure.get_layout_engine().set(h_pad=0.12, w_pad=0.12)
     grid = figure.add_gridspec(rows, 2)
     for position, result in enumerate(results):
         axes = figure.add_subplot(grid[position % rows, position // rows])

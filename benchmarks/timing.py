@@ -8,16 +8,21 @@ includes one reading of the clock (some 50 ns).
 
 import gc
 import importlib
+import os
+import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.cases import Call, Entry, Job, as_tuple
+from fwdgraph.compiler.cache import library_for
 
 TURNS = 7
 BLOCK_SECONDS = 2e-4
@@ -96,6 +101,14 @@ def check(results: list[Any], job: Job, fresh: bool) -> None:
                 raise ValueError(f"the result is wrong by {error:.2g}")
 
 
+@contextmanager
+def empty_code_cache() -> Iterator[None]:
+    """So that a compile time is that of a structure that fwdgraph has never seen."""
+    library_for.cache_clear()
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, FWDGRAPH_CACHE_DIR=folder):
+        yield
+
+
 def wait_until_idle() -> None:
     """Thread pools spin for a while after their work, on cores that the next entry needs."""
     for _ in range(50):
@@ -111,7 +124,8 @@ def race(job: Job, seconds: float, threads: int) -> tuple[dict[str, Timing], dic
     with np.errstate(over="ignore"):  # the textbook sigmoid overflows, harmlessly, on raw pixels
         for entry in job.entries:
             try:
-                runners[entry.name] = Runner(entry, job)
+                with empty_code_cache():
+                    runners[entry.name] = Runner(entry, job)
             except Exception as error:  # one entry that cannot do this job must not end the whole run
                 failures[entry.name] = f"{type(error).__name__}: {error}"
         with threadpool_limits(threads):  # BLAS and OpenMP, now that all their libraries are loaded

@@ -11,7 +11,7 @@ def forward_entries(network: Network, shape: tuple[int, ...], threads: int) -> l
     """Every peer, set up for inputs of this shape."""
     ort, openvino = ("onnx", "onnxruntime"), ("onnx", "openvino")
     model = partial(in_onnx.dense_model, network, shape)
-    return [
+    entries = [
         Entry("NumPy (plain)", partial(in_numpy.plain, network)),
         Entry("NumPy (in place)", partial(in_numpy.in_place, network)),
         Entry("ONNX Runtime (run)", lambda: in_onnx.ort_run(model(), threads), ort),
@@ -24,3 +24,5 @@ def forward_entries(network: Network, shape: tuple[int, ...], threads: int) -> l
         Entry("Numba (loops)", partial(in_numba.forward, network, blas=False), ("numba",)),
         Entry("Numba (BLAS)", partial(in_numba.forward, network, blas=True), ("numba",)),
     ]
+    # OpenVINO would compute a float64 model in float32.
+    return [entry for entry in entries if network.dtype == "float32" or entry.needs != openvino]

@@ -25,7 +25,7 @@ TARGETS = {  # on one thread
 
 def forward_job(network: Network, feeds: list[np.ndarray], threads: int) -> Job:
     """Compiled code, which is the first entry, against every peer."""
-    ours = Entry(COMPILED, lambda: network.graph().compile(threads=threads), ("fwdgraph.compiler",))
+    ours = Entry(COMPILED, lambda: network.graph().compile(threads=threads))
     return Job(
         [ours, *forward_entries(network, feeds[0].shape, threads)],
         feeds,

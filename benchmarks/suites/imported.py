@@ -32,7 +32,7 @@ def _sklearn_job(threads: int) -> Job:
         Entry(
             COMPILED,
             lambda: fg.from_sklearn(model).compile(threads=threads),
-            ("fwdgraph.compiler", "fwdgraph.interop.sklearn"),
+            ("onnx", "fwdgraph.interop.sklearn"),
             outputs=lambda result: result[1:],
         ),
         Entry("scikit-learn", lambda: model.predict_proba),
@@ -80,7 +80,7 @@ def _file_job(path: Path, threads: int) -> Job:
         return lambda feeds: predict(*feeds.values())
 
     entries = [
-        Entry(COMPILED, ours, ("onnx", "fwdgraph.compiler", "fwdgraph.interop.onnx")),
+        Entry(COMPILED, ours, ("onnx", "fwdgraph.interop.onnx")),
         Entry(
             "ONNX Runtime",
             lambda: partial(in_onnx.ort_session(path, threads).run, list(outputs)),

@@ -80,7 +80,7 @@ def _step_job(name: str, threads: int, data: Path | None) -> Job:
     else:
         feeds = [(x, random.integers(sizes[-1], size=rows)) for x in random_feeds(network, rows)]
     entries = [
-        Entry(COMPILED, partial(_our_step, network), ("fwdgraph.train",)),
+        Entry(COMPILED, partial(_our_step, network)),
         Entry("PyTorch (fused Adam)", partial(in_torch.adam_step, network, LR, threads), ("torch",)),
         Entry("JAX (array list)", partial(in_jax.adam_step, network, LR, threads, flat=False), ("jax",)),
         Entry("JAX (one vector)", partial(in_jax.adam_step, network, LR, threads, flat=True), ("jax",)),
@@ -105,7 +105,7 @@ def _epoch_job(data: Path | None) -> Job:
         step, ready = new_trainer().step, list(zip(batches(x, rows), batches(target, rows)))
         return lambda _: sum(step(*batch) for batch in ready) / len(ready)
 
-    entries = [Entry(FIT, fit, ("fwdgraph.train",)), Entry(STEPS, steps, ("fwdgraph.train",))]
+    entries = [Entry(FIT, fit), Entry(STEPS, steps)]
     loss, _ = loss_and_gradients(network, x, target)
     return Job(entries, [{"x": x, "target": target}], [loss, loss], _step_flops(network, count))
 
@@ -120,7 +120,7 @@ def _jacobian_job(threads: int) -> Job:
         return fg.Graph([y, fg.jacobian(y, x)]).compile(threads=threads)
 
     entries = [
-        Entry(COMPILED, ours, ("fwdgraph.compiler",)),
+        Entry(COMPILED, ours),
         Entry("JAX", partial(in_jax.value_and_jacobian, network, threads), ("jax",)),
     ]
     expected = [
