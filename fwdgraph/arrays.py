@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,25 +37,32 @@ def as_numbers(value: Any, what: str) -> Array:
         array = np.asarray(value.detach() if getattr(value, "requires_grad", None) is True else value)
         if array.dtype.kind == "O":  # as from a table whose columns differ in type
             array = np.array(array.tolist()).reshape(array.shape)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise FeedError(f"{what} is ragged or not an array: {error}") from error
+        if array.dtype.kind == "O" and not _other_types(array):  # decimals, fractions or huge integers
+            array = array.astype(FLOAT64)
+    except (ValueError, TypeError, RuntimeError, OverflowError) as error:
+        raise FeedError(f"{what} is ragged or not an array of numbers: {error}") from error
     if array.dtype.kind not in "fiub":
         raise FeedError(f"{what} expects real numbers, got {_contents(array)}")
-    if _is_masked(value, array.ndim):
+    if _is_masked(value):
         raise FeedError(f"{what} has masked entries; fill them first, with .filled(value)")
     return array
 
 
 def _contents(array: Array) -> str:
-    if array.dtype.kind != "O":
-        return "text" if array.dtype.kind in "SUT" else str(array.dtype)
-    others = {type(item).__name__ for item in array.flat if not isinstance(item, int | float | np.number)}
-    return ", ".join(sorted(others)) or "an integer of more than 64 bits"
+    if array.dtype.kind == "O":
+        return ", ".join(_other_types(array))
+    return "text" if array.dtype.kind in "SUT" else str(array.dtype)
 
 
-def _is_masked(value: Any, rank: int) -> bool:
+def _other_types(objects: Array) -> list[str]:
+    return sorted(
+        kind.__name__ for kind in set(map(type, objects.flat)) if not issubclass(kind, Real | Decimal)
+    )
+
+
+def _is_masked(value: Any) -> bool:
     if isinstance(value, list | tuple):
-        return rank > 1 and any(_is_masked(row, rank - 1) for row in value)
+        return not set(map(type, value)) <= {int, float} and any(map(_is_masked, value))
     return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
 
 

@@ -140,6 +140,20 @@ def test_nan_passes_through_every_activation(at_widths):
             assert_rows(np.isnan(y), [False, True, False])
 
 
+def test_special_values_in_every_elementwise_op(engine, dtype):
+    special_values = np.array([-inf, -3, -1, -0.5, -0.0, 0, 0.5, 1, 2, 1000, inf, nan], dtype)
+    feeds = np.meshgrid(special_values, special_values)
+    a, b = (fg.input(name, ("batch", len(special_values)), dtype) for name in "ab")
+    names = """add subtract multiply divide power maximum minimum less less_equal equal
+        negative abs floor rint exp expm1 log log1p sqrt sin cos tanh"""
+    oracles = {name: getattr(np, name) for name in names.split()} | {"erf": special.erf, "erfc": special.erfc}
+    outputs = [getattr(fg, name)(*[a, b][: function.nin]) for name, function in oracles.items()]
+    for function, found in zip(oracles.values(), engine(fg.Graph(outputs))(*feeds)):
+        with np.errstate(all="ignore"):
+            expected = function(*feeds[: function.nin])
+        assert_allclose(found, expected, rtol=1e-6, err_msg=function.__name__, strict=True)
+
+
 @pytest.mark.parametrize("rows", [1, 2, 50])
 def test_zero_times_an_infinite_weight_is_nan(at_widths, dtype, rows):
     def build(x):

@@ -1,9 +1,12 @@
 """What callers pass in, as they really have it, and what they get back."""
 
+from decimal import Decimal
+
 import numpy as np
 import pytest
 from case_format import FLOATS, WIDTHS
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 
 import fwdgraph as fg
 
@@ -33,6 +36,7 @@ LAYOUTS = {
     "read-only": lambda x: np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape),
     "big-endian": lambda x: x.astype(x.dtype.newbyteorder(">")),
     "list": np.ndarray.tolist,
+    "decimals": lambda x: [[Decimal(each) for each in row] for row in x.tolist()],
     "tuple of rows": tuple,
     "memoryview": memoryview,
     "matrix": np.asmatrix,
@@ -110,11 +114,14 @@ BAD_FEEDS = {
     "datetime64": ROWS.astype("datetime64[D]"),
     "generator": (row for row in ROWS),
     "too large": [[1e300, 0, 0]],
-    "64 bits": [[10**30, 0, 0]],
+    "int too large": [[10**400, 0, 0]],
+    "fill them": [1.0, np.ma.masked, 3.0],
+    "csr_array": csr_array(ROWS),
     "no value until": fg.constant(ROWS),
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*converting a masked element")
 def test_a_bad_feed_names_the_input_and_the_cause(engine):
     run = engine(doubling())
     for cause, feed in BAD_FEEDS.items():

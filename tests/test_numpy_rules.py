@@ -137,6 +137,33 @@ def test_an_array_on_the_left_of_an_operator_gives_a_node():
     assert_like_numpy(lambda _, x: left @ x, counting((3, 2)))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64", "uint64"])
+def test_integers_wrap_and_divide_by_zero_as_in_numpy(engine, dtype):
+    limits = np.iinfo(dtype)
+    values = np.array([limits.min, max(limits.min, -1), 0, 1, 7, limits.max], dtype)
+    feeds = np.meshgrid(values, values)
+    nodes = [fg.input(name, (6, 6), dtype) for name in "ab"]
+
+    def results(library, a, b):
+        return [
+            a + b,
+            a - b,
+            a * b,
+            a**3,
+            library.floor_divide(a, b),
+            a / b,
+            -a,
+            abs(a),
+            a < b,
+            library.sum(a, 1),
+        ]
+
+    with np.errstate(all="ignore"):
+        expected = results(np, *feeds)
+    for found, wanted in zip(engine(fg.Graph(results(fg, *nodes)))(*feeds), expected):
+        np.testing.assert_array_equal(found, wanted, strict=True)
+
+
 def test_bytes_can_be_scaled_by_a_number_that_no_byte_holds():
     assert_like_numpy(lambda _, x: x / 256, counting((3,), "uint8"))
 
