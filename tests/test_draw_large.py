@@ -2,6 +2,7 @@
 
 import re
 import struct
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -72,7 +73,21 @@ def test_many_scopes_collapse_unless_told_not_to(tmp_path):
     assert 32 <= len(drawn(graph, tmp_path).groups("node")) <= 50
     picture = drawn(graph, tmp_path, collapse=False)
     assert len(picture.groups("node")) == 92
-    assert "▪ W29 (4, 4)" in picture.says("matmul_30")
+    assert "• W29 (4, 4)" in picture.says("matmul_30")
+
+
+def test_a_listed_weight_tells_the_size_of_its_gradient(tmp_path):
+    graph = fg.mlp([2] * 12, "tanh")
+    gradients = graph.forward([1, 2]).backward([1, 0])
+    note = next(line for line in drawn(gradients, tmp_path).says("matmul_11") if "W11" in line)
+    assert float(note.split()[-1]) == pytest.approx(abs(gradients["W11"]).max(), rel=0.05)
+
+
+def test_frames_that_follow_one_another_do_not_stand_side_by_side(tmp_path):
+    outer = [each for each in drawn(blocks(3), tmp_path).groups("cluster") if words(each) != ["inner"]]
+    spans = sorted(bounds(next(x for x in frame.iter() if x.get("d")))[1::2] for frame in outer)
+    assert len(spans) == 3
+    assert all(above[1] <= below[0] for above, below in pairwise(spans))
 
 
 def test_a_scope_that_is_left_and_entered_again(tmp_path):

@@ -44,7 +44,7 @@ class Cards:
         """The lines of a box from the top. A group shows the value of its last node."""
         node = box.nodes[-1]
         details = self._about_node(box) if box.title is None else self._about_group(box)
-        if self.flat:
+        if self.flat and len("".join(details[-2:])) <= 36:
             details[-2:] = ["  ".join(details[-2:])]
         notes = [f"← {self._title(source)}" for source in box.distant]
         if box.title is None:
@@ -62,13 +62,18 @@ class Cards:
         ]
 
     def is_faulty(self, box: Box) -> bool:
-        arrays = (each for node in box.nodes for each in (self.scene.value(node), self.scene.gradient(node)))
+        weights = [x for node in box.nodes for x in node.inputs if x in self.minor and x.op == "parameter"]
+        arrays = (
+            each
+            for node in (*box.nodes, *weights)
+            for each in (self.scene.value(node), self.scene.gradient(node))
+        )
         return any(x is not None and x.dtype.kind == "f" and not np.isfinite(x).all() for x in arrays)
 
     def tooltip(self, box: Box) -> Iterator[str]:
         node, name = box.nodes[-1], self.scene.name
         if box.title is not None:
-            yield "/".join((*box.scope, box.title))
+            yield "/".join((*box.scope, box.title)) or counted(len(box.nodes), "node")
             yield f"from {name(box.nodes[0])} to {name(node)}"
             yield _census(box.nodes, 12)
             return
@@ -81,6 +86,8 @@ class Cards:
                     yield f"{what}{name(each)}: {_in_words(array)}"
 
     def _title(self, box: Box) -> str:
+        if box.title == "":
+            return " to ".join(shortened(self._short_name(box.nodes[end]), 20) for end in (0, -1))
         return self._short_name(box.nodes[0]) if box.title is None else shortened(box.title)
 
     def _short_name(self, node: Node) -> str:
@@ -126,7 +133,9 @@ class Cards:
         return node in self.minor and not self._is_number(node)
 
     def _note(self, leaf: Node) -> str:
-        return f"▪ {shortened(self._short_name(leaf), 28)} {show(leaf.shape)}"
+        gradient = self.scene.gradient(leaf)
+        size = "" if gradient is None else f", |∂| ≤ {number(np.abs(gradient).max(initial=0), 2)}"
+        return f"• {shortened(self._short_name(leaf), 28)} {show(leaf.shape)}{size}"
 
     def _numbers(self, node: Node) -> str:
         value, gradient, image = self._value(node), self.scene.gradient(node), self.scene.images.get(node)

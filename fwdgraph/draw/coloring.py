@@ -31,13 +31,13 @@ class Figures:
 
 
 class Scale:
-    """From a figure to a colour. It is logarithmic where the figures span more than two powers of ten."""
+    """From a figure to a colour. It is logarithmic where the figures span more than a factor of 20."""
 
     def __init__(self, figures: Iterable[float]) -> None:
         finite = [figure for figure in figures if math.isfinite(figure)] or [0.0]
         self.low, self.high = min(finite), max(finite)
         smallest = min((figure for figure in finite if figure > 0), default=math.inf)
-        self.logarithmic = self.low >= 0 and self.high > 100 * smallest
+        self.logarithmic = self.low >= 0 and self.high > 20 * smallest
         if self.logarithmic:
             self.low = smallest
 
@@ -76,8 +76,9 @@ def _named(scene: Scene, color: str) -> Figures:
     if color == "gradient":
         if scene.gradients is None:
             raise GraphError("color='gradient' needs gradients; draw the result of run.backward()")
-        sizes = {name: np.abs(each).max(initial=0) for name, each in scene.gradients.items()}
-        return Figures("largest |gradient|", _by_node(scene, sizes), lambda found: float(np.max(found)))
+        found = {node: scene.gradient(node) for node in scene.graph.nodes}
+        sizes = {node: np.abs(each).max(initial=0) for node, each in found.items() if each is not None}
+        return Figures("largest |gradient|", _by_node(scene, sizes), lambda each: float(np.max(each)))
     raise GraphError(f"color= knows the names 'time' and 'gradient', got {color!r}")
 
 

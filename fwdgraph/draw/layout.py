@@ -6,7 +6,6 @@ import io
 import math
 import os
 import re
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -54,10 +53,8 @@ def _without_font_warnings() -> Iterator[None]:
             os.dup2(stderr, 2)
             os.close(stderr)
             caught.seek(0)
-            lines = caught.read().decode(errors="replace").splitlines(keepends=True)
-            sys.stderr.writelines(
-                line for line in lines if line.strip() and not re.search("Fontconfig|Pango", line)
-            )
+            if others := re.sub(rb"(?m)^(.*(Fontconfig|Pango).*)?\r?\n", b"", caught.read()):
+                os.write(2, others)
 
 
 def _tidied(svg: str) -> str:

@@ -121,7 +121,7 @@ class _Sheet:
         self.half_height = (
             self.pitch * (max(len(each.places) for each in columns) - 1) / 2 + self.diameter / 2
         )
-        self.gap = max(self.diameter + 130, (fan + 1) * (self.diameter / 2 + 46), 0.7 * self.half_height)
+        self.gap = max(self.diameter + 130, (fan + 1) * (self.diameter / 2 + 46), 0.9 * self.half_height)
 
     def write(self, x: float, y: float, content: str, name: str = "", **attributes: str) -> None:
         attributes = {"shape": "plain", "pos": f"{x:.1f},{-y:.1f}!", **attributes}

@@ -58,7 +58,8 @@ def draw_operations(
     boxes = outline(major, closed_scopes(major, collapse), featured, limit)
 
     crowded = len(boxes) > CROWD or sum(len(box.sources) for box in boxes) > 3 * CROWD
-    direction = direction or ("LR" if len(set(columns(boxes).values())) <= WIDEST else "TB")
+    widest = WIDEST if scene.gradients is None else WIDEST // 2
+    direction = direction or ("LR" if len(set(columns(boxes).values())) <= widest else "TB")
     dot = style.canvas(
         rankdir=direction,
         ranksep="0.3",

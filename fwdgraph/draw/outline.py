@@ -25,7 +25,7 @@ BENDS = 1500  # layout time grows faster than the number of columns that arrows 
 
 @dataclass(eq=False)
 class Box:
-    """One node, or a group of nodes under a title."""
+    """One node, or a group: a closed scope with its name as the title, or a stretch with an empty one."""
 
     nodes: list[Node]
     scope: Scope
@@ -117,7 +117,7 @@ def _in_stretches(boxes: list[Box], limit: int) -> list[Box]:
     middle = boxes[ends : len(boxes) - ends]
     length = math.ceil(len(middle) / min(STRETCHES, limit - 2 * ends))
     stretches = (middle[start : start + length] for start in range(0, len(middle), length))
-    groups = [Box([node for box in stretch for node in box.nodes], (), "⋯") for stretch in stretches]
+    groups = [Box([node for box in stretch for node in box.nodes], (), "") for stretch in stretches]
     return [*boxes[:ends], *groups, *boxes[len(boxes) - ends :]]
 
 

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, takewhile
 from typing import Any, TypeAlias
 
 from fwdgraph.arrays import Array
@@ -34,9 +35,9 @@ class Scene:
         return None if self.run is None else self.run[node]
 
     def gradient(self, node: Node) -> Array | None:
-        return (
-            None if self.gradients is None else self.gradients.get(node) if node in self.gradients else None
-        )
+        if self.gradients is None or node not in self.gradients or node.op == "constant":
+            return None
+        return self.gradients[node]
 
     def shape(self, node: Node) -> Shape:
         return node.shape if self.run is None else self.run[node].shape
@@ -79,16 +80,13 @@ def _graph_behind(node: Node) -> Graph:
 
 
 def _image_shape(scene: Scene, node: Node, given: Any) -> tuple[int, ...]:
-    sizes = (
-        tuple(whole_number(size, "a size in images", 1) for size in given)
-        if isinstance(given, tuple | list)
-        else ()
-    )
+    listed = given if isinstance(given, tuple | list) else ()
+    sizes = tuple(whole_number(size, "a size in images", 1) for size in listed)
     if not (len(sizes) == 2 or (len(sizes) == 3 and {1, 3} & {sizes[0], sizes[2]})):
         raise ShapeError(f"an image is (height, width), with 1 or 3 channels first or last, got {given!r}")
     shape = scene.shape(node)
-    tails = (shape[start:] for start in range(len(shape)))
-    counts = [math.prod(map(int, map(str, tail))) for tail in tails if all(isinstance(n, int) for n in tail)]
+    fixed = takewhile(lambda size: isinstance(size, int), reversed(shape))
+    counts = accumulate(fixed, operator.mul)  # an image fills the last axis, or the last few
     if node.dtype.kind == "U" or math.prod(sizes) not in counts:
         raise ShapeError(
             f"{scene.name(node)!r} of shape {show(shape)} holds no images of shape {show(sizes)}"
