@@ -91,6 +91,11 @@ def test_a_saturated_tanh():
     assert "saturated" not in graph.forward(X).summary()
 
 
+def test_the_sigmoid_of_a_silu_is_not_called_saturated():
+    x = fg.input("x", X.shape)
+    assert "saturated" not in fg.Graph(x * fg.sigmoid(x)).forward(X * 100).summary()
+
+
 def test_dead_relus():
     graph = fg.mlp([6, 64, 2], "relu")
     for rows in (0, 1, 2, 5, 200):

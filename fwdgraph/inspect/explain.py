@@ -31,6 +31,8 @@ from fwdgraph.shapes import resolve, show
 Arithmetic = Callable[[Index], str]
 
 _IN_FULL = 16  # a larger tensor gets statistics, and the arithmetic of its largest element
+_MOST_WORKED = 800  # characters of arithmetic for one tensor
+_LONGEST_OPTION = 24
 _MOST_NAMED = 6  # operands in a formula, or users of a node
 _SYMBOLS = {op: symbol for op, (symbol, _) in OPERATORS.items()}
 _SYMBOLS |= {"multiply": "*", "power": "**", "matmul": "@", "greater": ">", "greater_equal": ">="}
@@ -65,7 +67,7 @@ def explain(
     return "\n\n".join(passes)
 
 
-def formula(graph: Graph, node: Node, inlined: Node | None = None) -> str:
+def formula(graph: Graph, node: Node, inlined: Node | None = None, options: bool = True) -> str:
     """A node in terms of its operands' names, such as `softmax(A2, axis=-1)` or `x @ W1 + b1`."""
 
     def spelled(operand: Node) -> str:
@@ -80,9 +82,17 @@ def formula(graph: Graph, node: Node, inlined: Node | None = None) -> str:
         return f"{operands[0]}[{node.attrs['key']}]"
     if len(node.inputs) > _MOST_NAMED:
         operands.append("...")
-    options = {key: str(value) for key, value in node.attrs.items() if value is not None}
-    brief = [f"{key}={text}" for key, text in options.items() if len(text) <= 24 and text != "False"]
-    return f"{node.op}({', '.join([*operands, *brief])})"
+    return f"{node.op}({', '.join([*operands, *(_options(node) if options else [])])})"
+
+
+def _options(node: Node) -> list[str]:
+    """The options that are set and short to write. "operands" only names a layer's inputs."""
+    texts = {
+        key: number(value) if isinstance(value, float) else str(value)
+        for key, value in node.attrs.items()
+        if value is not None and value is not False and key != "operands"
+    }
+    return [f"{key}={text}" for key, text in texts.items() if len(text) <= _LONGEST_OPTION]
 
 
 def _nested(array: Array) -> str:
@@ -133,7 +143,9 @@ class _Page:
     def _definition(self, node: Node) -> str:
         if self._is_inlined(node):
             (node,) = self.users[node]
-        return f"{self.graph.name_of(node)} = {formula(self.graph, node, self._inlined_in(node))}"
+        return (
+            f"{self.graph.name_of(node)} = {formula(self.graph, node, self._inlined_in(node), options=False)}"
+        )
 
     def _value(self, node: Node) -> list[str]:
         name = self.graph.name_of(node)
@@ -198,7 +210,8 @@ def _lines(label: str, array: Array, arithmetic: Arithmetic | None) -> list[str]
         equations = [equation(index) for index in np.ndindex(array.shape)]
         if all(len(sides) == 2 for sides in equations):  # the elements were only copied
             return [overview]
-        if array.size == 1 or not any(ELLIPSIS in sides[1] for sides in equations):
+        written = "".join(sides[1] for sides in equations)
+        if array.size == 1 or (ELLIPSIS not in written and len(written) <= _MOST_WORKED):
             return [" = ".join(sides) for sides in equations]
     largest = equation(first_index(np.abs(np.where(np.isinf(array), 0, array))))
     return [overview, " = ".join(largest)] if len(largest) > 2 else [overview]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fwdgraph.inspect.inside import with_batch_axis
+from fwdgraph.inspect.inside import users_of, with_batch_axis
 from fwdgraph.inspect.numbers import counted, number, statistics
 from fwdgraph.node import Node
 from fwdgraph.run import Run
@@ -25,7 +25,7 @@ def diagnosis(run: Run, node: Node) -> str | None:
 def _saturation(run: Run, node: Node) -> str | None:
     low, high = _STEEP_BETWEEN[node.op]
     share = np.mean((run[node] < low) | (run[node] > high))
-    if share <= 0.5:
+    if share <= 0.5 or _is_part_of_silu(run, node):
         return None
     sums = statistics(run[node.inputs[0]])
     return (
@@ -33,6 +33,12 @@ def _saturation(run: Run, node: Node) -> str | None:
         f"where {node.op} is flat and passes almost no gradient. Its input runs from {number(sums.min)} "
         f"to {number(sums.max)}; scale down the data or the weights before it."
     )
+
+
+def _is_part_of_silu(run: Run, node: Node) -> bool:
+    """Exporters write SiLU as `x * sigmoid(x)`, which passes its gradient when the sigmoid is 1."""
+    users = run.graph.derived(users_of)[node]
+    return any(user.op == "multiply" and node.inputs[0] in user.inputs for user in users)
 
 
 def _dead_units(run: Run, node: Node) -> str | None:
