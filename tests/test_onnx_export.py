@@ -97,24 +97,36 @@ def test_a_network_is_the_usual_operators_with_its_names_and_current_weights(exp
         np.testing.assert_allclose(call({"x": x})[0], graph.forward(x).output, rtol=1e-5, strict=True)
 
 
-@pytest.mark.parametrize(
-    ("op", "operator"),
-    [
-        ("conv2d", "Conv"),
-        ("max_pool2d", "MaxPool"),
-        ("avg_pool2d", "AveragePool"),
-        ("layer_norm", "LayerNormalization"),
-        ("batch_norm", "BatchNormalization"),
-        ("gelu", "Gelu"),
-        ("gru", "GRU"),
-        ("lstm", "LSTM"),
-    ],
-)
-def test_a_layer_is_its_own_operator(op, operator, export, need):
-    case = next(case for case in CASES if case.op == op)
-    if case.needs:
-        need(case.needs)
-    assert operators(export(example(case).graph)[0]).count(operator) == 1
+def weights(*shape):
+    return np.random.default_rng(shape).uniform(0.1, 1, shape).astype("float32")
+
+
+LAYERS = {
+    "Conv": lambda x: fg.conv2d(x, weights(4, 1, 3, 2), weights(4), (1, 2), "same", groups=2),
+    "MaxPool": lambda x: fg.max_pool2d(x, 2, ceil_mode=True),
+    "AveragePool": lambda x: fg.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
+    "LayerNormalization": lambda x: fg.layer_norm(x, (5, 5), bias=weights(5, 5)),
+    "BatchNormalization": lambda x: fg.batch_norm(x, weights(2), weights(2) + 1),
+    "Gelu": lambda x: fg.gelu(x, "tanh"),
+    "GRU": lambda x: fg.gru(x[:, 0], weights(6, 5), weights(6, 2), None, weights(6), batch_first=True),
+    "LSTM": lambda x: fg.lstm(x[:, 0], weights(8, 5), weights(8, 2), c0=x[:, :, 0, 0], batch_first=True)[1],
+}
+
+
+@pytest.mark.parametrize("operator", LAYERS)
+def test_a_layer_is_one_operator(operator, export):
+    x = weights(3, 2, 5, 5) - 0.5
+    graph = fg.trace(LAYERS[operator], x)
+    model, call = export(graph)
+    assert operators(model).count(operator) == 1
+    assert_outputs(graph, call({"x": x}), graph.forward(x).outputs)
+
+
+def test_padding_between_transposes(export):
+    images = np.random.default_rng(0).normal(size=(2, 3, 5, 5))
+    graph = fg.trace(lambda x: fg.max_pool2d(x, 2, ceil_mode=True), images)
+    expected = np.pad(images, [(0, 0), (0, 0), (0, 1), (0, 1)], "edge").reshape(2, 3, 3, 2, 3, 2).max((3, 5))
+    np.testing.assert_array_equal(export(graph)[1]({"x": images})[0], expected)
 
 
 def test_outputs_that_are_inputs_weights_or_repeated_and_ops_that_borrow_a_name(export):

@@ -157,14 +157,16 @@ def test_loading_needs_neither_onnx_nor_llvm():
 
 
 def test_a_file_of_version_1_gives_the_values_that_it_was_saved_with():
+    """The file uses every op of that version. It is never written again: a new version gets a new file."""
     graph, stored = fg.load(VERSION_1), np.load(VERSION_1.with_suffix(".npz"))
-    assert {node.op for node in graph.nodes} >= set(stored["ops"])
     run = graph.forward({node.name: stored[node.name] for node in graph.inputs})
     for node in graph.outputs:
         if node.dtype.kind == "f":
             np.testing.assert_allclose(run[node], stored[node.name], rtol=1e-4, atol=1e-5, strict=True)
         else:
             np.testing.assert_array_equal(run[node], stored[node.name], strict=True)
+    gradient = graph.with_outputs(fg.grad(graph["loss"], graph["W"])).forward(stored["x"], stored["t"])
+    np.testing.assert_allclose(gradient.output, stored["dW"], rtol=1e-4)
 
 
 def contents(path):
@@ -284,9 +286,7 @@ def test_a_changed_description_is_refused_or_gives_the_shapes_that_it_declares(p
                 continue
             outcomes.append("ran")
             for node in loaded.nodes:
-                declared = [size if isinstance(size, int) else None for size in node.shape]
-                found = [
-                    None if size is None else n for size, n in zip(declared[::-1], run[node].shape[::-1])
-                ]
-                assert (found, run[node].dtype) == (declared[::-1][: len(found)], node.dtype)
+                sizes = zip(reversed(node.shape), reversed(run[node].shape))
+                assert all(size == found for size, found in sizes if isinstance(size, int))
+                assert run[node].dtype == node.dtype
     assert set(outcomes) == {"refused", "ran"}

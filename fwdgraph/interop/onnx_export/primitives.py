@@ -62,7 +62,10 @@ def _unslice(model: Builder, node: Node, x: str) -> str:
     size: Any = node.shape[axis]
 
     def padded(before: Any, after: Any) -> str:
-        return model.op("Pad", x, model.sizes([before, after]), None, model.sizes([axis]))
+        none = (0,) * node.ndim  # ONNX Runtime's optimiser overlooks Pad's own list of axes
+        return model.op(
+            "Pad", x, model.sizes(replace_axis(none, axis, before) + replace_axis(none, axis, after))
+        )
 
     if step == 1:
         rest = factors(size).factor - factors(start).factor - factors(count).factor
