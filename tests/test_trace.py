@@ -40,7 +40,7 @@ np.concatenate([x, x @ W], axis=1); np.hstack([x, np.ones_like(x[:, :1])]); np.v
 np.stack([x, -x], axis=-1); np.column_stack([x[:, 0], x]); np.split(x, 3, axis=1)[1]
 np.array_split(x, 4, -1)[3]; np.split(x, [2, 9], 1)[2]; np.repeat(x, 2, axis=1); np.tile(x, (2, 3))
 np.pad(x, ((0, 0), (1, 2)), constant_values=7); np.zeros_like(x, shape=(x.shape[0], 2)); np.full_like(x, 3)
-np.broadcast_to(x[:, :1], x.shape)
+np.broadcast_to(x[:, :1], x.shape); np.floor(x) == (0, 1, 0, 1, 0, 1); np.pad(x, 0)
 """
 
 
@@ -171,6 +171,13 @@ def test_a_vector_may_be_one_row_and_an_input_node_sets_any_shape():
     assert fg.trace(lambda x: x @ W, np.ones(6)).inputs[0].shape == (6,)
     graph = fg.trace(lambda x: x @ W, fg.input("tokens", ("batch", "time", 6)))
     assert graph.outputs[0].shape == ("batch", "time", 4)
+
+
+def test_arrays_of_different_lengths_get_different_free_sizes():
+    graph = fg.trace(lambda x, centres: x @ centres.T, np.ones((5, 2)), np.ones((3, 2)))
+    assert graph.outputs[0].shape == ("batch", "centres_rows")
+    with pytest.raises(fg.ShapeError, match="pass weights in a dict"):
+        fg.trace(lambda w, x: x @ w, W, np.ones((3, 6)))
 
 
 def test_a_table_is_read_by_column_name(need):

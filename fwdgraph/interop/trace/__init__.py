@@ -17,6 +17,7 @@ from fwdgraph.interop.trace.writes import Writes, current_writes, latest, refuse
 from fwdgraph.node import Node
 from fwdgraph.ops.activations import identity
 from fwdgraph.ops.leaves import INPUT, input, parameter
+from fwdgraph.shapes import Shape
 
 
 def trace(function: Callable[..., Any], /, *args: Any, **options: Any) -> Graph:
@@ -30,9 +31,10 @@ def trace(function: Callable[..., Any], /, *args: Any, **options: Any) -> Graph:
         return _graph(function, arguments)
     except ShapeError as error:
         if any(node.ndim > 1 for node in arguments.inputs):
-            if len(arguments.inputs) > 1:
-                error.add_note("Axis 0 of each array argument is the batch; pass weights in a dict.")
-            raise
+            if len(arguments.inputs) == 1:
+                raise
+            hint = "Each array argument is an input, and its axis 0 is free; pass weights in a dict."
+            raise ShapeError(f"{error}\n{hint}") from error
     return _graph(function, _Arguments(function, args, options, batched=False))  # a vector may be one row
 
 
@@ -42,6 +44,7 @@ class _Arguments:
     def __init__(self, function: Callable[..., Any], args: Any, options: Any, batched: bool) -> None:
         self.inputs: list[Node] = []
         self._batched = batched
+        self._free_sizes: dict[int, str] = {}
         try:
             signature = inspect.signature(function)
             signature.bind(*args, **options)
@@ -58,7 +61,12 @@ class _Arguments:
     def _argument(self, name: str, value: Any) -> Any:
         if hasattr(value, "__array__") and not isinstance(value, Node | np.generic):
             array = as_numbers(value, f"argument {name!r}")
-            shape = ("batch", *array.shape[1:]) if array.ndim and self._batched else array.shape
+            shape: Shape = array.shape
+            if array.ndim and self._batched:  # an array of another length cannot share the batch size
+                free = self._free_sizes.setdefault(
+                    len(array), f"{name}_rows" if self._free_sizes else "batch"
+                )
+                shape = (free, *shape[1:])
             columns = list(getattr(value, "columns", ()))
             by_name = columns and all(isinstance(column, str) for column in columns)
             value = input(name, shape, array.dtype, columns=columns if by_name else None)

@@ -72,7 +72,9 @@ def _hstack(tup: Sequence[Any]) -> Node:
 
 
 def _column_stack(tup: Sequence[Any]) -> Node:
-    return _hstack([part if part.ndim > 1 else movement.reshape(part, (-1, 1)) for part in as_nodes(list(tup))])
+    return _hstack(
+        [part if part.ndim > 1 else movement.reshape(part, (-1, 1)) for part in as_nodes(list(tup))]
+    )
 
 
 def _along(a: Node, axis: int, key: Any) -> Node:

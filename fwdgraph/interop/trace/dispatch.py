@@ -76,16 +76,14 @@ def in_place(ufunc: str) -> Function:
 
 
 def equality(ufunc: str) -> Function:
-    """`==` or `!=`: for each element against numbers, and between two nodes in traced code.
+    """`==` or `!=`: for each element against numbers, and against anything in traced code.
 
     Elsewhere two nodes are compared by identity, which `in`, lists and dicts rely on.
     """
 
     def method(node: Node, other: Any) -> Any:
-        if isinstance(other, Node):
-            if users_writes() is None:
-                return NotImplemented
-        elif not isinstance(other, int | float | list | np.ndarray | np.generic):
+        is_numeric = isinstance(other, int | float | list | np.ndarray | np.generic)
+        if other is None or not (is_numeric or users_writes() is not None):
             return NotImplemented
         return operator(ufunc)(node, other)
 
