@@ -21,7 +21,7 @@ def as_exported(shape: Shape, batch: Batch) -> Shape:
 
 
 def with_batch(target: Shape, source: Shape, batch: Batch) -> Shape:
-    """The `target` of a reshape from `source`, with the batch where the elements of each row stay together."""
+    """The `target` of a reshape from `source`, with the batch where it keeps each row together."""
     before = product(source[: _batch_axes(source, batch)[0]])
     for axis, size in enumerate(target):
         if product(target[:axis]) == before and (each := quotient(size, batch.exported)) is not None:

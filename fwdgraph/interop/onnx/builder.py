@@ -21,7 +21,7 @@ from fwdgraph.interop.onnx.rules import Context, Rule, find_rule
 from fwdgraph.interop.onnx.scopes import scope_of
 from fwdgraph.interop.onnx.sizes import MOVERS, Operands, fold_sizes
 from fwdgraph.interop.onnx.support import check_support
-from fwdgraph.interop.onnx.values import Ints, Value, as_array, as_ints, as_node, as_sizes, require
+from fwdgraph.interop.onnx.values import Ints, Tensors, Value, as_array, as_ints, as_node, as_sizes, require
 from fwdgraph.interop.onnx.weights import find_weights
 from fwdgraph.node import Kind, Node, Op
 from fwdgraph.ops.activations import identity
@@ -136,15 +136,13 @@ class Builder:
         if "context" in rule.forms:
             options["context"] = Context(node.output[0], len(node.output), self._inputs.batch)
         made = rule.function(*arguments, **options)
-        sources = list(dict.fromkeys(each for each in arguments if isinstance(each, Node)))
-        results = []
-        for name, result in zip(node.output, made if isinstance(made, tuple | list) else [made]):
-            if name and isinstance(result, Node):
-                result = self._finished(
-                    result, sources, node.op_type if rule.whole else None, name if named else None
-                )
-            results.append(result)
-        return results
+        given = [item for each in arguments for item in (each.items if isinstance(each, Tensors) else [each])]
+        sources = list(dict.fromkeys(each for each in given if isinstance(each, Node)))
+        op = node.op_type if rule.whole else None
+        return [
+            self._finished(result, sources, op, name if named else None) if name else None
+            for name, result in zip(node.output, made if isinstance(made, tuple | list) else [made])
+        ]
 
     def _argument(self, rule: Rule, parameter: str, value: Value | None, name: str) -> Any:
         form = rule.forms[parameter]
@@ -157,8 +155,12 @@ class Builder:
         except ShapeError as error:
             raise ShapeError(f"its operand {parameter} ({name!r}) {error}") from None
 
-    def _finished(self, result: Node, sources: list[Node], op: str | None, name: str | None) -> Value:
+    def _finished(self, result: Any, sources: list[Node], op: str | None, name: str | None) -> Any:
         """The result's value if that is known, and otherwise one node with the tensor's name."""
+        if isinstance(result, Tensors):
+            return Tensors(tuple(self._finished(each, sources, op, None) for each in result.items))
+        if not isinstance(result, Node):
+            return result
         parts = ordered([result], lambda each: () if each in sources else each.sources)
         made = [each for each in parts if each not in sources]
         if all(each.operation is CONSTANT if each in sources else _is_fixed(each) for each in parts):

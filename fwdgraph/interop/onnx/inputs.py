@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import onnx
@@ -91,11 +90,9 @@ class Inputs:
             self.shapes[name] = tuple(substitute(size, values) for size in shape)
 
     def nodes(self) -> list[Node]:
-        found = [
-            input(name, self.shapes[name], dtype_of(kind.elem_type)) for name, kind in self._types.items()
-        ]
         return [
-            replace(x, attrs={"note": self._notes[x.name]}) if x.name in self._notes else x for x in found
+            input(name, self.shapes[name], dtype_of(kind.elem_type), note=self._notes.get(name))
+            for name, kind in self._types.items()
         ]
 
     def settle(self, conflict: SizeConflict, reason: str) -> bool:
@@ -112,6 +109,11 @@ class Inputs:
         return True
 
     def hint(self) -> str:
+        if self.batch:
+            name, exported = self.batch
+            return (
+                f". The file was exported for {name} = {exported}; keep that, or export it with a free size"
+            )
         free = [f"{name!r}: {shape}" for name, shape in self.shapes.items() if free_names(shape)]
         return f". To pin free sizes, pass shapes={{{', '.join(free)}}} with ints for them" if free else ""
 
@@ -127,7 +129,7 @@ def _solutions(a: Size, b: Size) -> Iterable[tuple[str, Size]]:
 
 
 def _declared(types: Mapping[str, Any]) -> dict[str, Shape]:
-    """The shapes that the file gives. Of the sizes that it leaves nameless, the first leading one is "batch"."""
+    """The shapes that the file gives. The first leading size without a real name is "batch"."""
     names = {dim.dim_param for kind in types.values() for dim in kind.shape.dim}
     renamed: dict[str, str] = {}
 

@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import external_data_helper, helper, numpy_helper
 
 from fwdgraph.arrays import Array, DType

@@ -29,8 +29,8 @@ def _equal(a: Size, b: Size) -> bool | None:
     return True if a == b else False if (factors(a).factor < 0) != (factors(b).factor < 0) else None
 
 
-def _unchanged(size: Size) -> Size | None:
-    return size if factors(size).factor >= 0 else None
+def _unchanged(size: Size, *others: Size) -> Size | None:
+    return size if factors(size).factor >= 0 and set(others) <= {size} else None
 
 
 # Each gives None where the result depends on the values of the free sizes.
@@ -41,8 +41,7 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Div": quotient,
     "Mod": lambda a, b: None if quotient(a, b) is None else 0,
     "Equal": _equal,
-    **dict.fromkeys(["Max", "Min"], lambda a, *others: a if set(others) <= {a} else None),
-    **dict.fromkeys(["Abs", "Floor", "Ceil"], _unchanged),
+    **dict.fromkeys(["Max", "Min", "Abs", "Floor", "Ceil"], _unchanged),
 }
 
 

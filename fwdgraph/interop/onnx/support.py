@@ -51,12 +51,15 @@ def _node_faults(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Iterator[st
     if found is None or not known or not onnx.defs.has(op, domain):
         yield f"the operator {domain}{'.' if domain else ''}{op}"
         return
-    if opset < known.start or not onnx.defs.has(op, opset, domain):
+    if not onnx.defs.has(op, opset, domain):
         yield f"{op} of opset {opset}"
         return
     schema = onnx.defs.get_schema(op, opset, domain)
-    if schema.since_version >= known.stop or opset > max(known.stop - 1, onnx.defs.onnx_opset_version()):
-        yield f"opset {opset}"
+    # An operator that has not changed since is the same in an opset outside the known ones.
+    unchanged = onnx.defs.get_schema(op, known.start, domain).since_version if opset < known.start else None
+    too_new = schema.since_version >= known.stop or opset > max(known[-1], onnx.defs.onnx_opset_version())
+    if too_new or unchanged not in (None, schema.since_version):
+        yield f"opset {opset}, outside {known.start} to {known[-1]}"
     for name, value in reading.attributes(node).items():
         if name not in schema.attributes or not found.accepts(name, value):
             yield f"{op} with {name}={reprlib.repr(value)}"

@@ -35,6 +35,13 @@ Value: TypeAlias = Node | Array | Sizes
 Ints: TypeAlias = list[int]
 
 
+@dataclass(frozen=True)
+class Tensors:
+    """What ONNX calls a sequence."""
+
+    items: tuple[Value, ...]
+
+
 def sizes_value(elements: Any, dtype: DType) -> Array | Sizes:
     array = np.array(elements, object)
     free = any(isinstance(element, str | Product) for element in array.flat)
@@ -44,6 +51,7 @@ def sizes_value(elements: Any, dtype: DType) -> Array | Sizes:
 def as_node(value: Value, name: str | None = None) -> Node:
     if isinstance(value, Node):
         return value
+    require(not isinstance(value, Tensors), "expected a tensor, got a sequence of them")
     if isinstance(value, Sizes):
         parts = [reshape(count(size, dtype=value.dtype), 1) for size in value.elements.flat]
         return reshape(concatenate(parts), value.shape, name=name)

@@ -26,10 +26,10 @@ def attention(
     is_causal: bool = False,
     scale: float | None = None,
 ) -> Node:
-    """`softmax(query @ key.T * scale) @ value` on (..., length, width). `scale` is 1 / sqrt(width) by default.
+    """`softmax(query @ key.T * scale) @ value` on operands of shape (..., length, width).
 
-    A boolean mask is True where a query may see a key; a float mask is added to the scores. With
-    `is_causal`, no query sees a later key. A query that may see no key at all gives zeros.
+    `scale` is 1 / sqrt(width) by default. A boolean mask is True where a query may see a key; a float mask
+    is added to the scores. With `is_causal`, no query sees a later key. A query that sees none gives zeros.
     """
     if min(query.ndim, key.ndim, value.ndim) < 2:
         raise ShapeError("query, key and value must have shape (..., length, width)")

@@ -12,6 +12,7 @@ from fwdgraph.interop.onnx.operators import (  # noqa: F401
     recurrent,
     reductions,
     resizing,
+    sequences,
     shaping,
 )
 

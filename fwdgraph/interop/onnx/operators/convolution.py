@@ -149,6 +149,8 @@ def average_pool(
     if x.ndim == 4 and dilations in (1, [1, 1]):
         return pooling.avg_pool2d(x, kernel_shape, strides, padding, bool(ceil_mode), bool(count_include_pad))
     moves = sweeps(x, kernel_shape, strides, padding, dilations, bool(ceil_mode))
+    disputed = count_include_pad and any(sweep.overhang and sweep.dilation > 1 for sweep in moves)
+    require(not disputed, "ONNX and ONNX Runtime disagree on dilations with ceil_mode and count_include_pad")
     return pooling.average_pool(x, moves, bool(count_include_pad))
 
 

@@ -72,7 +72,7 @@ _UNARY: dict[str, Callable[[Node], Node]] = {
     "Exp": ew.exp,
     "Expm1": ew.expm1,
     "Floor": ew.floor,
-    "HardSwish": lambda x: x * hard_sigmoid(x, alpha=1 / 6),
+    "HardSwish": lambda x: x * ew.clip(x / 6 + 0.5, 0, 1),
     "IsNaN": is_nan,
     "Log": ew.log,
     "Log1p": ew.log1p,

@@ -11,7 +11,7 @@ from fwdgraph.interop.onnx.values import Ints, fixed, require
 from fwdgraph.node import Node
 from fwdgraph.ops.define import node_of
 from fwdgraph.ops.elementwise import equal, to_dtype, where
-from fwdgraph.ops.indexing import take
+from fwdgraph.ops.indexing import check_indices, take
 from fwdgraph.ops.leaves import CONSTANT, arange, count
 from fwdgraph.ops.movement import full_like, reshape, to_shape, window
 from fwdgraph.shapes import Shape, Size, factors, from_end, product, replace_axis, total
@@ -44,7 +44,7 @@ def _sliced(x: Node, axis: int, start: Size, end: Size, step: int) -> Node:
         return x
     if step == -1 and start == -1 and isinstance(end, int) and end <= -_ENDLESS:
         return take(x, -1 - arange(size), axis)
-    # ONNX shortens a slice that reaches past its axis. Here its length is set, so that is an error in the run.
+    # ONNX shortens a slice that reaches past its axis. Here that is an error in the run.
     backward = factors(start).factor < 0
     stop = (0 if backward else size) if to_the_end else end
     length = total([stop, product([-1, start])])
@@ -85,18 +85,35 @@ def gather_nd(x: Node, indices: Node, *, batch_dims: int = 0) -> Node:
     return x[(*rows, *(indices[..., at] for at in range(fixed(indices.shape[-1]))))]
 
 
+@rule("ScatterElements")
+def scatter_elements(
+    x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: Literal["none", "add"] = "none"
+) -> Node:
+    return _scattered(x, x.ndim, gather_elements(_numbered(x.shape), indices, axis=axis), updates, reduction)
+
+
 @rule("ScatterND")
 def scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: Literal["none", "add"] = "none") -> Node:
     depth = fixed(indices.shape[-1])
-    slots, rest = product(x.shape[:depth]), x.shape[depth:]
-    numbers = reshape(arange(slots), x.shape[:depth])
-    targets = reshape(gather_nd(numbers, indices), (product(indices.shape[:-1]),))
+    return _scattered(x, depth, gather_nd(_numbered(x.shape[:depth]), indices), updates, reduction)
+
+
+def _numbered(shape: Shape) -> Node:
+    return reshape(arange(product(shape)), shape)
+
+
+def _scattered(x: Node, depth: int, targets: Node, updates: Node, reduction: str) -> Node:
+    """`x` with `updates` at `targets`, which number the places in its first `depth` axes."""
+    slots, rest = x.shape[:depth], x.shape[depth:]
+    targets = reshape(targets, (product(targets.shape),))
     values = reshape(updates, (*targets.shape, *rest))
-    placed = reshape(_scatter_add(values, targets, slots), x.shape)
     if reduction == "add":
-        return x + placed
-    hits = _scatter_add(full_like(targets, 1), targets, slots)  # ONNX forbids two updates of one place
-    return where(reshape(hits, (*x.shape[:depth], *[1] * len(rest))) > 0, placed, x)
+        return x + reshape(_scatter_add(values, targets, product(slots)), x.shape)
+    hits = _scatter_add(full_like(targets, 1), targets, product(slots))
+    # ONNX forbids two updates of one place. They would be summed here, so the run checks for them.
+    hits = check_indices(hits, 2, wrap=False)
+    placed = reshape(_scatter_add(values, targets, product(slots)), x.shape)
+    return where(reshape(hits, (*slots, *[1] * len(rest))) > 0, placed, x)
 
 
 def _scatter_add(values: Node, targets: Node, slots: Size) -> Node:

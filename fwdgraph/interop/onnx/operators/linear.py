@@ -12,7 +12,7 @@ from fwdgraph.interop.onnx.values import require
 from fwdgraph.node import Node
 from fwdgraph.ops.core import add_bias
 from fwdgraph.ops.elementwise import to_dtype
-from fwdgraph.ops.movement import broadcast_to, reshape, transpose
+from fwdgraph.ops.movement import broadcast_to, reshape, swap_last_axes, transpose
 from fwdgraph.ops.reductions import sum
 from fwdgraph.shapes import broadcast, product
 
@@ -35,7 +35,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Node:
-    result = matmul(a.T if transA else a, b.T if transB else b)
+    result = matmul(swap_last_axes(a) if transA and a.ndim > 1 else a, b.T if transB else b)
     result = result if alpha == 1 else result * alpha
     if c is not None and beta != 0:
         require_broadcast(result.shape, c.shape)

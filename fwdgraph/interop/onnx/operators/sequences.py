@@ -1,0 +1,42 @@
+"""Lists of tensors, which exporters use for split and unbind. They exist only during import."""
+
+from __future__ import annotations
+
+import math
+
+from fwdgraph.interop.onnx.operators import shaping
+from fwdgraph.interop.onnx.rules import Context, rule
+from fwdgraph.interop.onnx.values import Ints, Tensors, Value, as_node, as_sizes, fixed
+from fwdgraph.node import Node
+
+
+@rule("SplitToSequence")
+def split_to_sequence(
+    x: Node, split: Value | None = None, *, axis: int = 0, keepdims: int = 1, context: Context
+) -> Tensors:
+    lengths = (1,) if split is None else as_sizes(split)
+    if split is None or not split.shape:
+        size, each = fixed(x.shape[axis]), fixed(lengths[0])
+        lengths = tuple(min(each, size - at * each) for at in range(math.ceil(size / each)))
+    parts = shaping.split(x, lengths, axis=axis, context=context)
+    return Tensors(
+        tuple(shaping.squeeze(part, [axis]) if split is None and not keepdims else part for part in parts)
+    )
+
+
+@rule("SequenceConstruct")
+def sequence_construct(*tensors: Node) -> Tensors:
+    return Tensors(tensors)
+
+
+@rule("SequenceAt")
+def sequence_at(sequence: Tensors, position: Ints) -> Value:
+    return sequence.items[position[0]]
+
+
+@rule("ConcatFromSequence")
+def concat_from_sequence(sequence: Tensors, *, axis: int, new_axis: int = 0, context: Context) -> Node:
+    parts = [
+        shaping.unsqueeze(as_node(each), [axis]) if new_axis else as_node(each) for each in sequence.items
+    ]
+    return shaping.concatenate(*parts, axis=axis, context=context)

@@ -1,0 +1,169 @@
+"""Import of PyTorch modules, by way of PyTorch's own ONNX exporter."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+import logging
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from fwdgraph.errors import DTypeError, ModelError, ShapeError
+from fwdgraph.graph import Graph
+from fwdgraph.interop.onnx import from_onnx
+from fwdgraph.shapes import Shape, as_shape, replace_axis, show
+
+_OPSET = 23  # the first in which attention is one operator
+
+
+def from_torch(module: Any, example: Any, shapes: Mapping[str, Any] | None = None) -> Graph:
+    """The graph of `module` in evaluation mode. The module is left as it was.
+
+    `example` is the argument of `forward`, a tuple of its arguments, or a dict of them by name. The first
+    axis of the first tensor is the batch, which stays free. `shapes` frees others: `{"x": (8, "batch", 3)}`.
+    """
+    if missing := [name for name in ("torch", "onnxscript") if importlib.util.find_spec(name) is None]:
+        raise ModelError(f"from_torch needs PyTorch and its exporter: pip install {' '.join(missing)}")
+    import torch  # slow to import, and optional
+
+    if not isinstance(module, torch.nn.Module):
+        raise DTypeError(f"from_torch expects a torch.nn.Module, got {type(module).__name__}")
+    call = _call_of(module, example)
+    examples = {name: tuple(tensor.shape) for name, tensor in _named_tensors(call).items()}
+    wanted = _input_shapes(examples, shapes or {})
+    with _evaluating(module), _quietly():
+        try:
+            return _exported(module, call, wanted)
+        except ModelError:
+            if shapes or not any(shape[:1] == (1,) for shape in examples.values()):
+                raise
+            return _exported(module, _call_of(module, example), examples)  # it may be written for one row
+
+
+def _exported(module: Any, call: inspect.BoundArguments, wanted: Mapping[str, Shape]) -> Graph:
+    import torch
+
+    free: Any = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    for name, tensor in _named_tensors(call).items():
+        axes = [axis for axis, size in enumerate(wanted[name]) if isinstance(size, str)]
+        for axis in axes:
+            if tensor.shape[axis] == 1:  # the exporter would take a size of 1 for granted
+                tensor.data = torch.cat([tensor, tensor], axis)
+        free[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
+    try:
+        program: Any = torch.onnx.export(
+            module,
+            call.args,
+            kwargs=call.kwargs,
+            dynamic_shapes=free.dynamic_shapes(module, call.args, call.kwargs),
+            input_names=list(wanted),
+            opset_version=_OPSET,
+            dynamo=True,
+            optimize=False,  # that would merge and rename weights, and the importer folds shapes itself
+            verbose=False,
+        )
+    except (RuntimeError, ValueError) as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise ModelError(f"PyTorch cannot export this {type(module).__name__}: {cause}") from error
+    graph = program.model.graph
+    for number, output in enumerate(graph.outputs):
+        if not output.is_graph_input() and not output.is_initializer():
+            output.name = f"output_{number}" if len(graph.outputs) > 1 else "output"
+    # Where the module works for only one size, the exporter has fixed it.
+    shapes = {
+        each.name: [
+            size if isinstance(size, int) else own for size, own in zip(each.shape, wanted[each.name])
+        ]
+        for each in graph.inputs
+        if each.name in wanted
+    }
+    return from_onnx(program.model_proto, shapes)
+
+
+def _call_of(module: Any, example: Any) -> inspect.BoundArguments:
+    """The arguments of `forward`, each array as a tensor of its own."""
+    import torch
+    from torch.utils._pytree import tree_map_only
+
+    precision = next((each.dtype for each in module.parameters() if each.is_floating_point()), torch.float32)
+
+    def tensor(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return value.detach().clone(memory_format=torch.contiguous_format)
+        return torch.tensor(value.copy(), dtype=precision if value.dtype.kind == "f" else None)
+
+    example = tree_map_only((torch.Tensor, np.ndarray), tensor, example)
+    signature = inspect.signature(module.forward)
+    try:
+        if isinstance(example, Mapping) and example.keys() & signature.parameters.keys():
+            return signature.bind(**example)
+        return signature.bind(*example) if isinstance(example, tuple) else signature.bind(example)
+    except TypeError as error:
+        raise DTypeError(
+            f"the example does not fit {type(module).__name__}.forward{signature}: {error}"
+        ) from None
+
+
+def _named_tensors(call: inspect.BoundArguments) -> dict[str, Any]:
+    """The tensors in order, named after their arguments: x, or state_0 and state_1 for a pair."""
+    import torch
+    from torch.utils._pytree import keystr, tree_leaves_with_path
+
+    leaves = tree_leaves_with_path(dict(call.arguments))
+    found = {
+        "_".join(re.findall(r"\w+", keystr(path))): leaf for path, leaf in leaves if torch.is_tensor(leaf)
+    }
+    if not found:
+        raise DTypeError("the example holds no tensor or NumPy array")
+    return found
+
+
+def _input_shapes(examples: Mapping[str, Shape], asked: Mapping[str, Any]) -> dict[str, Shape]:
+    """The shapes asked for. In the other inputs, the first axis that is as long as the batch is the batch."""
+    given = {name: as_shape(shape) for name, shape in asked.items()}
+    for name, shape in given.items():
+        if name not in examples:
+            raise ModelError(f"shapes= names {name!r}, but the inputs are {list(examples)}")
+        pairs = zip(shape, examples[name])
+        if len(shape) != len(examples[name]) or any(
+            isinstance(new, int) and new != old for new, old in pairs
+        ):
+            raise ShapeError(
+                f"shapes= gives {show(shape)} for {name!r}, whose example is {show(examples[name])}"
+            )
+    first = next(iter(examples))
+    default = ("batch", *examples[first][1:])
+    rows = dict(zip(given.get(first, default), examples[first])).get("batch")
+    return {
+        name: given.get(name, replace_axis(shape, shape.index(rows), "batch") if rows in shape else shape)
+        for name, shape in examples.items()
+    }
+
+
+@contextmanager
+def _evaluating(module: Any) -> Iterator[None]:
+    modes = {part: part.training for part in module.modules()}
+    try:
+        module.eval()
+        yield
+    finally:
+        for part, training in modes.items():
+            part.training = training
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns about PyTorch's own internals, which a caller can do nothing about."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    try:
+        logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
