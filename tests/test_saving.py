@@ -83,6 +83,10 @@ def test_names_scopes_columns_and_current_weights_are_kept_but_no_paths(path):
     assert b"test_saving" not in path.read_bytes()
 
 
+def test_one_graph_always_gives_the_same_bytes(path):
+    assert len({fg.mlp([2, 3, 2]).save(path).read_bytes() for _ in range(8)}) == 1
+
+
 def test_a_jacobian_round_trips(path):
     x = fg.input("x", ("batch", 4))
     y = fg.softmax(fg.concatenate([x[:, ::-2], x[:, [0, 0]]], axis=1))
@@ -175,8 +179,9 @@ def contents(path):
 
 
 def write(path, description, tensors):
-    text = json.dumps(description)
-    safetensors.numpy.save_file(tensors, path, {"fwdgraph": text, "crc32": checksum(text, tensors)})
+    text = json.dumps({**description, "crc32": "00000000"})
+    text = json.dumps({**description, "crc32": checksum(text, tensors)})
+    safetensors.numpy.save_file(tensors, path, {"fwdgraph": text})
     return path
 
 

@@ -17,15 +17,17 @@ from fwdgraph.interop.saved.writing import describe_graph
 
 VERSION = 1
 MAX_JSON_BYTES = 64 * 2**20  # safetensors opens no header above 100 MB
+_BLANK = "00000000"  # what stands in the place of the checksum while that is computed
 
 
 def to_bytes(graph: Graph) -> bytes:
     description, tensors = describe_graph(graph)
-    text = json.dumps({"version": VERSION, **description}, separators=(",", ":"))
+    text = json.dumps({"version": VERSION, "crc32": _BLANK, **description}, separators=(",", ":"))
     if len(json.dumps([text, *tensors])) + 100 * len(tensors) > MAX_JSON_BYTES:
         raise ModelError(f"the description of the graph is longer than {MAX_JSON_BYTES:,} bytes")
     read_graph(json.loads(text), tensors)  # a file that would not load is never written
-    return safetensors.numpy.save(tensors, {"fwdgraph": text, "crc32": checksum(text, tensors)})
+    # One entry only: safetensors writes several in any order, and one graph should always give one file.
+    return safetensors.numpy.save(tensors, {"fwdgraph": text.replace(_BLANK, checksum(text, tensors), 1)})
 
 
 def from_file(path: Path) -> Graph:
@@ -36,12 +38,13 @@ def from_file(path: Path) -> Graph:
                 raise ModelError("it holds tensors but no graph, so graph.save did not write it")
             description = json.loads(metadata["fwdgraph"])
             _check_version(description["version"])
+            blanked = metadata["fwdgraph"].replace(description["crc32"], _BLANK, 1)
             tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
     except ModelError:
         raise
     except (safetensors.SafetensorError, ValueError, TypeError, KeyError, RecursionError) as error:
         raise ModelError(f"it is damaged, or not a safetensors file: {error}") from error
-    if metadata.get("crc32") != checksum(metadata["fwdgraph"], tensors):
+    if description["crc32"] != checksum(blanked, tensors):
         raise ModelError("it is damaged: its checksum does not match its contents")
     return read_graph(description, tensors)
 
