@@ -15,7 +15,9 @@ def forward_entries(network: Network, shape: tuple[int, ...], threads: int) -> l
         Entry("NumPy (plain)", partial(in_numpy.plain, network)),
         Entry("NumPy (in place)", partial(in_numpy.in_place, network)),
         Entry("ONNX Runtime (run)", lambda: in_onnx.ort_run(model(), threads), ort),
-        Entry("ONNX Runtime (bound buffers)", lambda: in_onnx.ort_bound(model(), threads), ort),
+        Entry(
+            "ONNX Runtime (bound buffers)", lambda: in_onnx.ort_bound(model(), network.dtype, threads), ort
+        ),
         Entry("OpenVINO (shared input)", lambda: in_onnx.openvino_shared(model(), threads), openvino),
         Entry("OpenVINO (bound buffers)", lambda: in_onnx.openvino_bound(model(), threads), openvino),
         Entry("PyTorch (eager)", partial(in_torch.eager, network, threads), ("torch",)),

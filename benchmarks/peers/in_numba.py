@@ -1,4 +1,7 @@
-"""Hand-written Numba. Weights and sizes are constants, so a call unboxes one array and loops unroll."""
+"""Hand-written Numba. Weights and sizes are constants, so a call unboxes one array and loops unroll.
+
+Only the products that go to BLAS use more than one thread.
+"""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime and OpenVINO, on a model with fixed shapes that owes nothing to fwdgraph's exporter."""
+"""ONNX Runtime and OpenVINO. A dense network reaches them with fixed shapes, and not through our exporter."""
 
 from pathlib import Path
 from typing import Any
@@ -7,6 +7,8 @@ import numpy as np
 
 from benchmarks.cases import Call
 from benchmarks.networks import Network
+
+Arrays = dict[str, np.ndarray]
 
 
 def dense_model(network: Network, shape: tuple[int, ...]) -> bytes:
@@ -42,22 +44,44 @@ def ort_run(model: bytes, threads: int) -> Call:
     return lambda x: run(outputs, {"x": x})[0]
 
 
-def ort_bound(model: bytes, threads: int) -> Call:
+def _bind(session: Any, inputs: Arrays, outputs: Arrays) -> Any:
     """Copying in and out of buffers that are bound once beats `run` on a few rows."""
     from onnxruntime import OrtValue
 
+    binding = session.io_binding()
+    for name, buffer in inputs.items():
+        binding.bind_ortvalue_input(name, OrtValue.ortvalue_from_numpy(buffer))
+    for name, buffer in outputs.items():
+        binding.bind_ortvalue_output(name, OrtValue.ortvalue_from_numpy(buffer))
+    return binding
+
+
+def ort_bound(model: bytes, dtype: str, threads: int) -> Call:
     session = ort_session(model, threads)
     (source,), (result,) = session.get_inputs(), session.get_outputs()
-    dtype = np.float64 if source.type == "tensor(double)" else np.float32
     x_buffer, y_buffer = np.zeros(source.shape, dtype), np.zeros(result.shape, dtype)
-    binding = session.io_binding()
-    binding.bind_ortvalue_input(source.name, OrtValue.ortvalue_from_numpy(x_buffer))
-    binding.bind_ortvalue_output(result.name, OrtValue.ortvalue_from_numpy(y_buffer))
+    binding = _bind(session, {source.name: x_buffer}, {result.name: y_buffer})
 
     def predict(x: np.ndarray) -> np.ndarray:
         x_buffer[...] = x
         session.run_with_iobinding(binding)
         return y_buffer.copy()
+
+    return predict
+
+
+def ort_file_bound(path: Path, inputs: Arrays, outputs: Arrays, threads: int) -> Call:
+    """For feeds by name, and results in order, that are shaped like these."""
+    session = ort_session(path, threads)
+    sources = {name: np.zeros(array.shape, array.dtype) for name, array in inputs.items()}
+    results = {name: np.zeros(array.shape, array.dtype) for name, array in outputs.items()}
+    binding = _bind(session, sources, results)
+
+    def predict(feeds: Arrays) -> list[np.ndarray]:
+        for name, buffer in sources.items():
+            buffer[...] = feeds[name]
+        session.run_with_iobinding(binding)
+        return [buffer.copy() for buffer in results.values()]
 
     return predict
 

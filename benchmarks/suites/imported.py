@@ -71,10 +71,9 @@ def _without_zipmaps(outputs: list[Any]) -> list[Any]:
 
 def _file_job(path: Path, threads: int) -> Job:
     inputs, outputs = _stored(path, "in:"), _stored(path, "out:")
-    shapes = {name: array.shape for name, array in inputs.items()}
 
     def ours() -> Call:
-        graph = fg.load(path, shapes=shapes)
+        graph = fg.load(path)
         graph = graph.with_outputs([graph[name] for name in outputs], [graph[name] for name in inputs])
         predict = graph.compile(threads=threads)
         return lambda feeds: predict(*feeds.values())
@@ -82,12 +81,15 @@ def _file_job(path: Path, threads: int) -> Job:
     entries = [
         Entry(COMPILED, ours, ("onnx", "fwdgraph.interop.onnx")),
         Entry(
-            "ONNX Runtime",
+            "ONNX Runtime (run)",
             lambda: partial(in_onnx.ort_session(path, threads).run, list(outputs)),
             ("onnxruntime",),
             outputs=_without_zipmaps,
         ),
     ]
+    if b"ZipMap" not in path.read_bytes():  # its list of dicts fits no buffer
+        bound = partial(in_onnx.ort_file_bound, path, inputs, outputs, threads)
+        entries.append(Entry("ONNX Runtime (bound buffers)", bound, ("onnxruntime",)))
     doubles = any(array.dtype == np.float64 for array in outputs.values())
     return Job(entries, [inputs], [tuple(outputs.values())] * 2, dtype="float64" if doubles else "float32")
 

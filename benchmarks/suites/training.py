@@ -50,7 +50,7 @@ def adam_losses(network: Network, feeds: list[Batch]) -> Iterator[float]:
         yield loss
 
 
-def _trainer(network: Network, lr: float) -> "fg.Trainer":
+def _trainer(network: Network, lr: float) -> fg.Trainer:
     (sums,) = network.graph().outputs
     if network.sizes[-1] == 1:
         loss = fg.mse(sums, fg.input("target", sums.shape))
