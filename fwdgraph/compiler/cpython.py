@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.compiler.emit.entry import CLEAN, WRITABLE, Field
+from fwdgraph.compiler.emit.ndarrays import CLEAN, WRITABLE, Field
 from fwdgraph.errors import CompileError
 
 _FAST_CALL_WITH_KEYWORDS = 0x80 | 0x02

@@ -81,7 +81,7 @@ def _before_movement(node: Node) -> Node | None:
             inputs.append(each)
         else:
             return None
-    return replace(first, inputs=(_with_inputs(node, inputs),))
+    return replace(first, inputs=(_with_inputs(node, inputs),), dtype=node.dtype)
 
 
 def _unless_idle(node: Node, views: Views) -> Node | None:

@@ -50,6 +50,6 @@ class Step(Compiled):
 
     def explain_failure(self, feeds: Feeds) -> NoReturn:
         run = self.trained().forward(*feeds.arrays)  # raises if a label was out of range
-        cause = first_nonfinite(run) or first_nonfinite(run.backward())
-        cause = cause or "The update overflows; try a lower learning rate."
+        report = first_nonfinite(run) or first_nonfinite(run.backward())
+        cause = report or "The update overflows; try a lower learning rate."
         raise NonFiniteError(f"the step is not finite, so the weights stay as they were. {cause}")

@@ -34,9 +34,9 @@ _SET_BITS = bytes(bit for mask in range(256) for bit in sorted(range(8), key=lam
 
 
 class _Depths(NamedTuple):
-    """The depths to sum over: the first `count`, or the first `count` entries of a list."""
+    """The depths to sum over: the first `length`, or the first `length` entries of a list."""
 
-    count: Index
+    length: Index
     listed: Value | None = None
 
 
@@ -136,11 +136,11 @@ class _Emitter:
         if depths.listed is not None or (
             guess(kernel.extents[_DEPTH]) <= _LONGEST_RUN and isinstance(self.depth, int)
         ):
-            sums = self._sums(rows, places[: len(vectors)], column, depths, 0, depths.count)
+            sums = self._sums(rows, places[: len(vectors)], column, depths, 0, depths.length)
         else:
             totals = [Variable(zero) for _ in places]
-            for start in code.range(0, depths.count, _LONGEST_RUN):
-                stop = code.smaller(start + _LONGEST_RUN, depths.count)
+            for start in code.range(0, depths.length, _LONGEST_RUN):
+                stop = code.smaller(start + _LONGEST_RUN, depths.length)
                 for total, part in zip(
                     totals, self._sums(rows, places[: len(vectors)], column, depths, start, stop)
                 ):

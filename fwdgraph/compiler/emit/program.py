@@ -6,7 +6,7 @@ int32_t run(void *const *regions, const int64_t *sizes, void *scratch);     0 on
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fwdgraph.arrays import BOOL, FLOAT64, INT64
@@ -19,6 +19,7 @@ from fwdgraph.compiler.target import Target
 from fwdgraph.shapes import Size, factors
 
 _FLUSH_SUBNORMALS = 0x8040  # the FTZ and DAZ bits of the x86 register MXCSR
+_CALLS_PER_FUNCTION = 100  # LLVM takes more than linear time over a long function
 
 
 def emit_program(module: Any, plan: Plan, target: Target) -> None:
@@ -67,6 +68,30 @@ def _emit_kernel(module: Any, name: str, kernel: Kernel, plan: Plan, target: Tar
     code.finish(frame.failed.get())
 
 
+def _emit_calls(
+    module: Any, name: str, calls: Sequence[Call], plan: Plan, names: Mapping[Kernel, str]
+) -> None:
+    """A function that makes some calls for one tile. It says whether one failed."""
+    code = _internal(module, name, [POINTER, POINTER, INT64, INT64] + [INT64] * len(plan.sizes))
+    given, blocks, first_row = code.arguments[:3]
+    sizes = dict(zip((ROWS, *plan.sizes), code.arguments[3:]))
+    first_block = len(Region) + len(plan.inputs) + len(plan.outputs)
+    for kernel, addresses in calls:
+        pointers = []
+        for region, offset, row_stride in addresses:
+            place = (
+                given.at(region, POINTER)
+                if region < first_block
+                else blocks.at(region - first_block, POINTER)
+            )
+            start = first_row * size_of(row_stride, sizes) if row_stride != 0 else 0
+            pointers.append(place.load(POINTER).at(sum((size_of(term, sizes) for term in offset), start)))
+        failed = code.call(names[kernel], BOOL, *pointers, *sizes.values())
+        if can_fail(kernel):
+            code.return_unless(~failed, failed)
+    code.finish(code.constant(False, BOOL))
+
+
 def _emit_phases(module: Any, plan: Plan, names: Mapping[Kernel, str]) -> None:
     code = _internal(module, "phases", [POINTER] * 3)
     given, size_array, scratch = code.arguments
@@ -75,32 +100,20 @@ def _emit_phases(module: Any, plan: Plan, names: Mapping[Kernel, str]) -> None:
     for size in plan.nonempty:
         code.return_unless(code.index(size_of(size, sizes)) > 0, failure)
 
-    count = len(Region) + len(plan.inputs) + len(plan.outputs)
-    regions = [given.at(at, POINTER).load(POINTER) for at in range(count)]
-    used: Index = -Value(code, code.builder.ptrtoint(scratch.ir, code.index(0).ir.type), INT64) & (
-        ALIGNMENT - 1
-    )
-    for size in plan.scratch:
-        regions.append(scratch.at(used))
-        used = used + (code.index(size_of(size, sizes) + ALIGNMENT - 1) & -ALIGNMENT)
+    blocks = code.stack(POINTER, len(plan.scratch))
+    block = scratch.at(-scratch.as_number() & (ALIGNMENT - 1))
+    for at, size in enumerate(plan.scratch):
+        blocks.at(at, POINTER).store(block)
+        block = block.at((size_of(size, sizes) + (ALIGNMENT - 1)) & -ALIGNMENT)
 
-    def call_all(calls: Iterable[Call], first_row: Index, rows: Index) -> None:
-        known = {ROWS: code.index(rows), **sizes}
-        for kernel, addresses in calls:
-            pointers = []
-            for region, offset, row_stride in addresses:
-                start = first_row * size_of(row_stride, sizes) if row_stride != 0 else 0
-                pointers.append(regions[region].at(sum((size_of(term, known) for term in offset), start)))
-            failed = code.call(names[kernel], BOOL, *pointers, *known.values())
-            if can_fail(kernel):
-                code.return_unless(~failed, failure)
-
-    for phase in plan.phases:
-        if phase.tiled and plan.batch:
-            for first_row in code.range(0, sizes[plan.batch], plan.tile):
-                call_all(phase.calls, first_row, code.smaller(sizes[plan.batch] - first_row, plan.tile))
-        else:
-            call_all(phase.calls, 0, 0)
+    for number, phase in enumerate(plan.phases):
+        rows: Index = sizes[plan.batch] if phase.tiled and plan.batch else 1
+        for first_row in code.range(0, rows, plan.tile):
+            tile = (first_row, code.smaller(rows - first_row, plan.tile))
+            for start in range(0, len(phase.calls), _CALLS_PER_FUNCTION):
+                name = f"phase_{number}_from_{start}"
+                _emit_calls(module, name, phase.calls[start : start + _CALLS_PER_FUNCTION], plan, names)
+                code.return_unless(~code.call(name, BOOL, given, blocks, *tile, *sizes.values()), failure)
     code.finish(~failure)
 
 

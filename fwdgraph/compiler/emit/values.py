@@ -169,6 +169,9 @@ class Value:
     def any(self) -> Value:
         return self if self.lanes == 1 else self.as_bit_mask().to(BOOL)
 
+    def as_number(self) -> Value:
+        return self.holding(self.code.builder.ptrtoint(self.ir, ir.IntType(64)), INT64)
+
     def at(self, index: Index, dtype: DType = BYTE) -> Value:
         """This pointer, moved on by `index` elements."""
         if isinstance(index, int) and index == 0:
