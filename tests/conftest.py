@@ -16,6 +16,14 @@ def _missing(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_code_cache(tmp_path_factory):
+    """The tests compile afresh, and leave the user's cache alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FWDGRAPH_CACHE_DIR", str(tmp_path_factory.mktemp("code")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     if not DATA.is_dir():

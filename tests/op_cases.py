@@ -2,6 +2,7 @@
 
 import numpy as np
 from case_format import B, Case, W, example, flags, positive, real, whole
+from layer_cases import LAYER_CASES
 from scipy import special
 
 import fwdgraph as fg
@@ -204,5 +205,6 @@ FAMILIES = {
     "shapes": SHAPES,
     "text": TEXT,
     "losses": LOSSES,
+    "layers": LAYER_CASES,
 }
 CASES = [case for family in FAMILIES.values() for case in family]
