@@ -7,8 +7,8 @@ import inspect
 import logging
 import re
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,8 @@ def from_torch(module: Any, example: Any, shapes: Mapping[str, Any] | None = Non
     """The graph of `module` in evaluation mode. The module is left as it was.
 
     `example` is the argument of `forward`, a tuple of its arguments, or a dict of them by name. The first
-    axis of the first tensor is the batch, which stays free. `shapes` frees others: `{"x": (8, "batch", 3)}`.
+    axis of the first tensor is the batch, which stays free if the module allows that. `shapes` frees other
+    axes instead: `{"x": (8, "batch", 3)}`.
     """
     if missing := [name for name in ("torch", "onnxscript") if importlib.util.find_spec(name) is None]:
         raise ModelError(f"from_torch needs PyTorch and its exporter: pip install {' '.join(missing)}")
@@ -33,16 +34,15 @@ def from_torch(module: Any, example: Any, shapes: Mapping[str, Any] | None = Non
 
     if not isinstance(module, torch.nn.Module):
         raise DTypeError(f"from_torch expects a torch.nn.Module, got {type(module).__name__}")
-    call = _call_of(module, example)
-    examples = {name: tuple(tensor.shape) for name, tensor in _named_tensors(call).items()}
-    wanted = _input_shapes(examples, shapes or {})
+    tensors = _named_tensors(_call_of(module, example))
+    *guesses, last = _layouts({name: tuple(tensor.shape) for name, tensor in tensors.items()}, shapes or {})
     with _evaluating(module), _quietly():
-        try:
-            return _exported(module, call, wanted)
-        except ModelError:
-            if shapes or not any(shape[:1] == (1,) for shape in examples.values()):
-                raise
-            return _exported(module, _call_of(module, example), examples)  # it may be written for one row
+        for layout in guesses:
+            with suppress(ModelError):
+                graph = _exported(module, _call_of(module, example), layout)
+                if "batch" in graph.inputs[0].shape:
+                    return graph
+        return _exported(module, _call_of(module, example), last)
 
 
 def _exported(module: Any, call: inspect.BoundArguments, wanted: Mapping[str, Shape]) -> Graph:
@@ -123,26 +123,32 @@ def _named_tensors(call: inspect.BoundArguments) -> dict[str, Any]:
     return found
 
 
-def _input_shapes(examples: Mapping[str, Shape], asked: Mapping[str, Any]) -> dict[str, Shape]:
-    """The shapes asked for. In the other inputs, the first axis that is as long as the batch is the batch."""
-    given = {name: as_shape(shape) for name, shape in asked.items()}
-    for name, shape in given.items():
-        if name not in examples:
-            raise ModelError(f"shapes= names {name!r}, but the inputs are {list(examples)}")
-        pairs = zip(shape, examples[name])
-        if len(shape) != len(examples[name]) or any(
-            isinstance(new, int) and new != old for new, old in pairs
-        ):
-            raise ShapeError(
-                f"shapes= gives {show(shape)} for {name!r}, whose example is {show(examples[name])}"
-            )
+def _layouts(examples: Mapping[str, Shape], asked: Mapping[str, Any]) -> list[Mapping[str, Shape]]:
+    """The shapes of the inputs to try, in order. The last resort is those asked for, or the example's own."""
+    given = {name: _checked(name, as_shape(shape), examples) for name, shape in asked.items()}
     first = next(iter(examples))
-    default = ("batch", *examples[first][1:])
-    rows = dict(zip(given.get(first, default), examples[first])).get("batch")
-    return {
-        name: given.get(name, replace_axis(shape, shape.index(rows), "batch") if rows in shape else shape)
-        for name, shape in examples.items()
-    }
+    leading = given.get(first, ("batch", *examples[first][1:]))
+    rows = dict(zip(leading, examples[first])).get("batch")
+
+    def with_batch(shape: Shape, order: Sequence[int]) -> Shape:
+        axes = [axis for axis in (*order, *range(len(shape))) if shape[axis : axis + 1] == (rows,)]
+        return replace_axis(shape, axes[0], "batch") if axes else shape
+
+    # In other inputs the batch is an axis as long: usually the first, but in an RNN's state the second.
+    layouts = [
+        {name: with_batch(shape, [0 if name == first else axis]) for name, shape in examples.items()} | given
+        for axis in (0, 1)
+    ] + ([] if given else [dict(examples)])
+    return [each for at, each in enumerate(layouts) if each not in layouts[:at]]
+
+
+def _checked(name: str, shape: Shape, examples: Mapping[str, Shape]) -> Shape:
+    if name not in examples:
+        raise ModelError(f"shapes= names {name!r}, but the inputs are {list(examples)}")
+    pairs = zip(shape, examples[name])
+    if len(shape) != len(examples[name]) or any(isinstance(new, int) and new != old for new, old in pairs):
+        raise ShapeError(f"shapes= gives {show(shape)} for {name!r}, whose example is {show(examples[name])}")
+    return shape
 
 
 @contextmanager

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from fwdgraph.errors import ModelError
+from fwdgraph.errors import ShapeError
 from fwdgraph.interop.onnx.inputs import Batch
-from fwdgraph.interop.onnx.values import require
 from fwdgraph.node import Node
 from fwdgraph.rows import Fate, follow_rows
 from fwdgraph.shapes import Shape, free_names, product, quotient, replace_axis, show, substitute
@@ -26,7 +25,7 @@ def with_batch(target: Shape, source: Shape, batch: Batch) -> Shape:
     for axis, size in enumerate(target):
         if product(target[:axis]) == before and (each := quotient(size, batch.exported)) is not None:
             return replace_axis(target, axis, product([each, batch.name]))
-    raise ModelError(f"the shape {show(target)} has no place for the free size {batch.name}")
+    raise ShapeError(f"the shape {show(target)} has no place for the free size {batch.name}")
 
 
 def require_separate_rows(nodes: Iterable[Node], batch: Batch) -> None:
@@ -40,4 +39,5 @@ def require_separate_rows(nodes: Iterable[Node], batch: Batch) -> None:
         separate = len(_batch_axes(node.shape, batch)) < 2 and not any(
             isinstance(each, Fate) for each in fates
         )
-        require(separate, f"it mixes the rows, so the size {batch.name} must stay {batch.exported}")
+        if not separate:
+            raise ShapeError("it mixes the rows of a batch")

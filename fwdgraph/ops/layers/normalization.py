@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from fwdgraph.errors import ShapeError
+import numpy as np
+
+from fwdgraph.errors import DTypeError, ShapeError
 from fwdgraph.node import Node
 from fwdgraph.ops.elementwise import sqrt
 from fwdgraph.ops.layers.define import layer, require_shape
@@ -41,6 +43,8 @@ def layer_norm(
     x: Node, normalized_shape: Any, weight: Node | None = None, bias: Node | None = None, eps: float = 1e-5
 ) -> Node:
     """Normalise over the last axes, whose sizes are `normalized_shape`."""
+    if isinstance(normalized_shape, Node) or np.asarray(normalized_shape).dtype.kind == "f":
+        raise DTypeError("the second argument is normalized_shape, as in layer_norm(x, 64, weight, bias)")
     sizes = as_shape(normalized_shape)
     if not sizes or x.shape[-len(sizes) :] != sizes:
         raise ShapeError(f"the shape of x must end in normalized_shape, {show(sizes)}")

@@ -1,0 +1,128 @@
+"""Single operators: ONNX's own node cases, and the options that those leave out against ONNX Runtime."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import fwdgraph as fg
+
+pytest.importorskip("onnx")
+
+from onnx_models import assert_same, model, normal, runtime_outputs
+from onnx_node_cases import node_cases, outcome
+
+
+@pytest.mark.parametrize(("compiled", "every"), [(False, 1), (True, 11)], ids=["executor", "compiled"])
+def test_node_cases_pass_or_are_refused(compiled, every):
+    outcomes = {case.name: outcome(case, compiled) for case in node_cases()[::every]}
+    assert {name: reason for name, (verdict, reason) in outcomes.items() if verdict == "wrong"} == {}
+    assert Counter(verdict for verdict, _ in outcomes.values())["passed"] >= 0.9 * len(outcomes) > 50
+
+
+@pytest.mark.parametrize(("opset", "share"), [(7, 0.25), (11, 0.25), (13, 0.5)])
+def test_softmax_follows_its_opset(opset, share, engine):
+    graph = fg.from_onnx(model("(float[1, 2, 2] x) => (y) {y = Softmax(x)}", opset))
+    assert engine(graph)(np.zeros((1, 2, 2))).tolist() == [[[share] * 2] * 2]
+
+
+def test_gemm_applies_all_its_attributes(engine):
+    text = "(float[1, 2] A) => (y) {y = Gemm<transB=1, alpha=2.0, beta=0.5>(A, B, C)}"
+    graph = fg.from_onnx(model(text, B=np.float32([[1, 2], [3, 4]]), C=np.float32([10, 20])))
+    assert engine(graph)([[1, 2]]).tolist() == [[15, 32]]
+
+
+def test_integer_division_and_remainders_follow_their_signs(engine):
+    text = "(int64[4] a, int64[4] b) => (q, r, f) {q = Div(a, b) r = Mod(a, b) f = Mod<fmod=1>(a, b)}"
+    found = engine(fg.from_onnx(model(text)))([7, -7, 7, -6], [2, 2, -2, 3])
+    assert np.array(found).tolist() == [[3, -3, -3, -2], [1, 1, -1, 0], [1, -1, 1, 0]]
+
+
+def test_two_updates_of_one_place_are_an_error_and_not_a_sum(engine):
+    text = "(float[3] x, int64[2] at, float[2] new) => (y) {y = ScatterElements(x, at, new)}"
+    function = engine(fg.from_onnx(model(text)))
+    assert function([1, 2, 3], [2, 0], [8, 9]).tolist() == [9, 2, 8]
+    with pytest.raises(fg.OutOfRangeError, match="'y'"):
+        function([1, 2, 3], [1, 1], [8, 9])
+
+
+def test_an_unknown_category_is_an_error_where_the_model_says_so():
+    text = "(int64[N] x) => (y) {y = ai.onnx.ml.OneHotEncoder<cats_int64s=[3, 7], zeros=0>(x)}"
+    graph = fg.from_onnx(model(text))
+    assert graph.forward([7, 3]).output.tolist() == [[0, 1], [1, 0]]
+    with pytest.raises(fg.OutOfRangeError, match="'y'"):
+        graph.forward([5])
+
+
+RECURRENT = {"lengths": np.int32([4, 1, 3]), "h": (2, 3, 2), "c": (2, 3, 2), "P": (2, 6)}
+for _gates in (1, 3, 4):
+    RECURRENT |= {
+        f"W{_gates}": (2, 2 * _gates, 5),
+        f"R{_gates}": (2, 2 * _gates, 2),
+        f"B{_gates}": (2, 4 * _gates),
+    }
+BOTH_WAYS = 'hidden_size=2, direction="bidirectional"'
+KERAS = (
+    'activations=["HardSigmoid", "Tanh", "Sigmoid", "Relu"], activation_alpha=[0.3], activation_beta=[0.4]'
+)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        f"y, z = RNN<{BOTH_WAYS}, clip=0.5>(x, W1, R1, B1, lengths, h)",
+        f"y, z = GRU<{BOTH_WAYS}>(x, W3, R3, B3, lengths, h)",
+        f"y, z = GRU<{BOTH_WAYS}, linear_before_reset=1, {KERAS}>(x, W3, R3, B3)",
+        f"y, last, z = LSTM<{BOTH_WAYS}>(x, W4, R4, B4, lengths, h, c, P)",
+        f"y, last, z = LSTM<{BOTH_WAYS}, input_forget=1, clip=0.7>(x, W4, R4, B4)",
+    ],
+)
+def test_options_of_recurrent_operators(node, need):
+    need("onnxruntime")
+    made, x = model(f"(float[4, N, 5] x) => (y, z) {{{node}}}", **RECURRENT), normal(4, 3, 5)
+    assert_same(fg.from_onnx(made).forward(x).outputs, runtime_outputs(made, x))
+
+
+@pytest.mark.parametrize(
+    ("opset", "nodes"),
+    [
+        (7, "y = Clip<min=-0.5>(x)"),
+        (7, 'y = Pad<pads=[0, 0, 1, 2, 0, 0, 2, 0], mode="reflect">(x)'),
+        (7, "y = Pad<pads=[0, 0, 1, -2, 0, 0, 2, 0], value=1.5>(x)"),
+        (7, 'y = Upsample<scales=[1.0, 1.0, 2.0, 1.5], mode="linear">(x)'),
+        (7, "y = Slice<starts=[1, -4], ends=[9, -1], axes=[1, 3]>(x)"),
+        (7, "a, y = Split<axis=1, split=[1, 3]>(x)"),
+        (7, "a = ReduceSum<axes=[1]>(x) b = Squeeze<axes=[1]>(a) y = Unsqueeze<axes=[3]>(b)"),
+        (7, "y = LogSoftmax<axis=2>(x)"),
+        (10, "y = Resize(x, scales)"),
+        (10, 'y = Resize<mode="linear">(x, scales)'),
+        (11, 'y = Conv<auto_pad="SAME_LOWER", strides=[2, 2], group=2>(x, K)'),
+        (11, "y = Conv<pads=[0, 1, 2, 0], group=2>(x, K)"),
+        (11, "y = ConvTranspose<pads=[0, 1, 2, 0], strides=[2, 1], dilations=[1, 2], group=2>(x, K)"),
+        (11, 'y = ConvTranspose<auto_pad="SAME_UPPER", strides=[2, 2]>(x, K)'),
+        (11, 'y = AveragePool<auto_pad="SAME_UPPER", kernel_shape=[2, 3], strides=[2, 2]>(x)'),
+        (11, "a, y = MaxPool<kernel_shape=[2, 3], pads=[1, 1, 0, 1], strides=[2, 2], ceil_mode=1>(x)"),
+        (12, 'y = Einsum<equation="nchw,cdij,ncvw->nhv">(x, K, x)'),
+        (13, "a = SplitToSequence<axis=3>(x, four) y = ConcatFromSequence<axis=-1>(a)"),
+        (18, "y = GroupNormalization<num_groups=2>(x, pair, pair)"),
+    ],
+)
+def test_older_opsets_and_uneven_options(opset, nodes, need):
+    need("onnxruntime")
+    stored = {"K": (4, 2, 2, 3), "scales": np.float32([1, 1, 0.7, 2.5]), "four": 4, "pair": (2,)}
+    made, x = model(f"(float[N, 4, 5, 6] x) => (y) {{{nodes}}}", opset, **stored), normal(2, 4, 5, 6)
+    assert_same(fg.from_onnx(made).forward(x).outputs, runtime_outputs(made, x))
+
+
+def test_the_idioms_of_keras_exports(need, engine):
+    need("onnxruntime")
+    text = """(float[unk__1, 6, 6, 1] image, float[unk__2, 1] word) => (y) {
+        a = Reshape(image, nchw) b = Conv<pads=[1, 1, 1, 1]>(a, K, bias) c = GlobalAveragePool(b)
+        d = Squeeze(c, space) e = Mul(d, gain) f = Add(e, bias)
+        g = Cast<to=6>(word) h = Gather(table, g) s = Shape(h) s32 = Cast<to=6>(s)
+        rows = Slice(s32, zero, one) t32 = Concat<axis=0>(rows, width) t = Cast<to=7>(t32) i = Reshape(h, t)
+        j = Concat<axis=1>(f, i) k = MatMul(j, W) y = Softmax(k)}"""
+    shapes = {"nchw": [-1, 1, 6, 6], "space": [2, 3], "zero": [0], "one": [1], "width": np.int32([3])}
+    made = model(text, 15, **shapes, K=(2, 1, 3, 3), bias=(2,), gain=(2,), table=(5, 3), W=(5, 2))
+    feeds = normal(3, 6, 6, 1), np.float32([[4], [0], [2]])
+    assert_same(engine(fg.from_onnx(made))(*feeds), runtime_outputs(made, *feeds))

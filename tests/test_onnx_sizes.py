@@ -1,0 +1,167 @@
+"""Free sizes in ONNX models: folded shape computations, `shapes=`, and batches baked into a file."""
+
+import numpy as np
+import pytest
+
+import fwdgraph as fg
+
+pytest.importorskip("onnx")
+
+from onnx_models import assert_same, model, normal, runtime_outputs
+
+INTS = {"zero": [0], "one": [1], "two": [2], "last": [-1], "end": [2**63 - 1], "first": 0, "second": 1}
+
+
+@pytest.fixture(autouse=True)
+def _runtime(need):
+    need("onnxruntime")
+
+
+def over_sequences(nodes, **stored):
+    return model(f"(float[N, T, 4] x) => (y) {{s = Shape(x) {nodes}}}", **INTS, **stored)
+
+
+CHAINS = {
+    "flatten": "n = Gather(s, first) u = Unsqueeze(n, zero) t = Concat<axis=0>(u, last) y = Reshape(x, t)",
+    "merge": """n = Slice(s, zero, one) l = Slice(s, one, two) p = Mul(n, l) t = Concat<axis=0>(p, last)
+        y = Reshape(x, t)""",
+    "through floats": """f = Cast<to=1>(s) a, b = Split(f, sizes) p = ReduceProd(a) c = Concat<axis=0>(p, b)
+        t = Cast<to=7>(c) y = Reshape(x, t)""",
+    "expand": """k = Shape(s) o = ConstantOfShape<value=int64[1] {1}>(k) m = Mul(o, last) e = Equal(s, m)
+        t = Where(e, o, s) z = Expand(row, t) y = Add(x, z)""",
+    "positions": "l = Gather(s, second) r = Range(first, l, second) p = Gather(table, r) y = Add(x, p)",
+    "sliced table": "l = Slice(s, one, two) p = Slice(table, zero, l) y = Add(x, p)",
+    "last step": "y = Slice(x, last, end, one)",
+    "size as a number": "l = Gather(s, second) m = Add(l, second) f = Cast<to=1>(m) y = Div(x, f)",
+    "the shape itself": "y = Identity(s)",
+    "branch": """w = Gather(s, two) c = Equal(w, one)
+        y = If<then_branch = a () => (p) {p = Neg(x)},
+            else_branch = b () => (q) {q = Relu(x)}>(c)""",
+}
+
+
+@pytest.mark.parametrize("chain", CHAINS)
+def test_shape_computations_keep_sizes_free(chain, engine):
+    made = over_sequences(CHAINS[chain], sizes=[2, 1], row=(4,), table=(9, 4))
+    function = engine(fg.from_onnx(made))
+    for x in (normal(2, 3, 4), normal(1, 7, 4)):
+        assert_same(function(x), runtime_outputs(made, x))
+
+
+def test_shape_computations_leave_no_nodes():
+    assert [node.op for node in fg.from_onnx(over_sequences(CHAINS["merge"])).nodes] == ["input", "reshape"]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "t = Transpose<perm=[1, 0, 2]>(x) y = GRU<hidden_size=2>(t, W, R)",
+        "y = Slice(x, one, end, one)",
+        "t = Transpose<perm=[0, 2, 1]>(x) y = Conv(t, K)",
+        "l = Slice(s, one, two) m = Add(l, one) y = ConstantOfShape(m)",
+    ],
+)
+def test_a_size_that_must_be_known_asks_for_shapes(nodes):
+    made = over_sequences(nodes, W=(1, 6, 4), R=(1, 6, 2), K=(2, 4, 3))
+    with pytest.raises(fg.ModelError, match=r"'y'.*pass shapes=\{'x': \('N', 'T', 4\)\}"):
+        fg.from_onnx(made)
+    x = normal(2, 5, 4)
+    assert_same(
+        fg.from_onnx(made, shapes={"x": ("batch", 5, 4)}).forward(x).outputs, runtime_outputs(made, x)
+    )
+
+
+def test_pinning_a_name_pins_it_in_every_input():
+    made = model("(float[N, T] a, float[N, T] b) => (y) {y = Add(a, b)}")
+    assert [x.shape for x in fg.from_onnx(made, {"b": ("rows", 3)}).inputs] == [("rows", 3)] * 2
+
+
+@pytest.mark.parametrize(("first", "second"), [("?", "?"), ("unk__6", "unk__7"), ("batch", "s1")])
+def test_sizes_that_must_be_equal_get_one_name(first, second):
+    made = model(
+        f"(float[{first}, 2] a, float[{second}, ?] b) => (y) {{m = MatMul(b, W) y = Concat<axis=1>(a, m)}}",
+        W=(3, 1),
+    )
+    assert [x.shape for x in fg.from_onnx(made).inputs] == [("batch", 2), ("batch", 3)]
+
+
+def test_nameless_sizes_that_may_differ_stay_apart():
+    made = model("(float[?, 2] a, float[?, 2] b) => (y) {y = Gemm<transB=1>(a, b)}")
+    assert fg.from_onnx(made).forward(normal(3, 2), normal(5, 2)).output.shape == (3, 5)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ({"z": (1, 2)}, r"names 'z', but the inputs are \['x'\]"),
+        ({"x": (2,)}, r"has shape \(N, 2\), but shapes= gives \(2,\)"),
+        ({"x": (None, 2)}, "names such as 'batch'"),
+        ((1, 2), "maps names to shapes"),
+    ],
+)
+def test_bad_shapes_are_explained(shapes, message):
+    with pytest.raises(fg.FwdGraphError, match=message):
+        fg.from_onnx(model("(float[N, 2] x) => (y) {y = Relu(x)}"), shapes)
+
+
+def test_an_input_of_unknown_rank_needs_its_shape():
+    made = model("(float[] x) => (y) {y = Relu(x)}")
+    with pytest.raises(fg.ModelError, match="pass shapes="):
+        fg.from_onnx(made)
+    assert fg.from_onnx(made, {"x": ("batch", 2)}).outputs[0].shape == ("batch", 2)
+
+
+def test_a_baked_batch_runs_one_row_and_names_the_node_for_more(engine):
+    made = model("(float[N, 2, 2] x) => (y) {[flat] y = Reshape(x, baked)}", baked=[1, 4])
+    function = engine(fg.from_onnx(made))
+    assert function(normal(1, 2, 2)).shape == (1, 4)
+    with pytest.raises(fg.FeedError, match=r"got \(3, 2, 2\).*Reshape 'flat'.*\(1, 4\)"):
+        function(normal(3, 2, 2))
+    with pytest.raises(fg.ModelError, match=r"Reshape 'flat'.*\(3, 2, 2\).*\(1, 4\)"):
+        fg.from_onnx(made, {"x": (3, 2, 2)})
+
+
+def for_one_row(nodes):
+    shapes = {"flat": [1, 6], "rest": [1, -1], "rows": [2, 3], "back": [1, 2, 2], "any": [-1, 6]}
+    return model(f"(float[1, 2, 3] x) => (y) {{{nodes}}}", **INTS, **shapes, W=(3, 2), token=(1, 1, 3))
+
+
+@pytest.mark.parametrize("rows", ["batch", 4])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Reshape(x, flat)",
+        "y = Reshape(x, rest)",
+        "y = Reshape(x, any)",
+        "r = Reshape(x, rows) m = Gemm(r, W) y = Reshape(m, back)",
+        "y = Concat<axis=1>(token, x)",
+    ],
+)
+def test_a_batch_of_one_can_be_freed(nodes, rows):
+    made, x = for_one_row(nodes), normal(4, 2, 3)
+    expected = np.concatenate([runtime_outputs(made, row[None])[0] for row in x])
+    assert_same(fg.from_onnx(made, {"x": (rows, 2, 3)}).forward(x).outputs, [expected])
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Squeeze(x, zero)",
+        "y = Gather(x, first)",
+        "y = ReduceMean(x)",
+        "y = Slice(x, zero, one)",
+        "r = Reshape(x, rows) y = Softmax<axis=0>(r)",
+        "y = Concat<axis=0>(x, x)",
+    ],
+)
+def test_the_node_that_prevents_a_free_batch_is_named(nodes):
+    with pytest.raises(fg.ModelError, match=r"'y' of .*exported for batch = 1"):
+        fg.from_onnx(for_one_row(nodes), {"x": ("batch", 2, 3)})
+
+
+@pytest.mark.parametrize(("file", "shape"), [("winml_mnist", (1, 28, 28)), ("go1_policy", (48,))])
+def test_public_models_take_a_free_batch(file, shape, data_dir, engine):
+    path, x = data_dir / "public" / f"{file}.onnx", normal(3, *shape)
+    single = fg.load(path)
+    freed = fg.load(path, shapes={single.inputs[0].name: ("batch", *shape)})
+    assert_same(engine(freed)(x), [np.stack([single.forward(row).output for row in x])])
