@@ -40,7 +40,7 @@ def library_for(plan: Plan, target: Target) -> engine.Library:
         code = engine.object_code(source_of(plan, target), target)
         with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
             _write(path, _seal(key, code) + code)
-    return engine.Library(code, target, symbols)
+    return engine.Library(code, symbols, ["predict", "run_exactly"])
 
 
 @functools.cache

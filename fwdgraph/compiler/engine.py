@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -54,17 +54,15 @@ def assembly(source: str, target: Target) -> str:
 
 
 class Library:
-    """An object file loaded into this process. Its code lives as long as this object."""
+    """An object file linked into this process. Its code lives as long as this object."""
 
-    def __init__(self, code: bytes, target: Target, symbols: Mapping[str, int]) -> None:
+    def __init__(self, code: bytes, symbols: Mapping[str, int], functions: Iterable[str]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in symbols.items():
+            builder.import_symbol(name, address)
+        for name in functions:
+            builder.export_symbol(name)
         with _lock:
-            for name, address in symbols.items():
-                llvm.add_symbol(name, address)
-            # llvmlite's own memory manager keeps code and constants within reach of 32-bit offsets.
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target), use_lmm=True)
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            self._engine.finalize_object()
-
-    def address(self, function: str) -> int:
-        with _lock:
-            return int(self._engine.get_function_address(function))
+            # Unlike MCJIT, JITLink keeps code and constants within reach of 32-bit offsets.
+            linker = llvm.create_lljit_compiler(use_jit_link=True)
+            self.addresses = builder.link(linker, "fwdgraph")

@@ -57,10 +57,10 @@ class Compiled(bytearray):
         words += map(id, self._objects)
         # The definition is in these bytes too, since CPython still reads it while it frees the function.
         self._doc = f"Native code for {graph!r}".encode(errors="replace")
-        definition = cpython.definition(b"predict", self._library.address("predict"), self._doc)
+        definition = cpython.definition(b"predict", self._library.addresses["predict"], self._doc)
         super().__init__(struct.pack(f"{len(words)}Q", *words) + bytes(definition))
         self._definition = ctypes.addressof(ctypes.c_char.from_buffer(self, 8 * len(words)))
-        exact = cpython.definition(b"run_exactly", self._library.address("run_exactly"))
+        exact = cpython.definition(b"run_exactly", self._library.addresses["run_exactly"])
         self._run_exactly = cpython.builtin(ctypes.addressof(exact), exact)
 
     @property
