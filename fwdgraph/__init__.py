@@ -1,5 +1,8 @@
 """Neural networks as graphs of operations: run, inspect, draw, differentiate and compile them."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from fwdgraph import wiring as _wiring
 from fwdgraph.autodiff import grad
 from fwdgraph.backward import Gradients
@@ -59,6 +62,7 @@ from fwdgraph.ops.elementwise import (
 )
 from fwdgraph.ops.indexing import take
 from fwdgraph.ops.labels import label
+from fwdgraph.ops.layers import attention, avg_pool2d, batch_norm, conv2d, gru, layer_norm, lstm, max_pool2d
 from fwdgraph.ops.leaves import constant, input, parameter
 from fwdgraph.ops.losses import binary_cross_entropy, cross_entropy, mse
 from fwdgraph.ops.movement import broadcast_to, concatenate, reshape, transpose
@@ -66,110 +70,51 @@ from fwdgraph.ops.reductions import argmax, max, mean, min, sum
 from fwdgraph.provenance import scope
 from fwdgraph.run import Run
 
-__all__ = [
-    "CompileError",
-    "DTypeError",
-    "FeedError",
-    "FwdGraphError",
-    "GradientError",
-    "Gradients",
-    "Graph",
-    "GraphError",
-    "ModelError",
-    "Node",
-    "NonFiniteError",
-    "OutOfRangeError",
-    "Run",
-    "ShapeError",
-    "UnknownNodeError",
-    "abs",
-    "add",
-    "add_bias",
-    "argmax",
-    "binary_cross_entropy",
-    "broadcast_to",
-    "cast",
-    "check_gradients",
-    "clip",
-    "concatenate",
-    "constant",
-    "cos",
-    "cross_entropy",
-    "define_op",
-    "divide",
-    "elu",
-    "equal",
-    "erf",
-    "erfc",
-    "exp",
-    "expm1",
-    "floor",
-    "floor_divide",
-    "gelu",
-    "grad",
-    "greater",
-    "greater_equal",
-    "identity",
-    "input",
-    "jacobian",
-    "label",
-    "leaky_relu",
-    "less",
-    "less_equal",
-    "log",
-    "log1p",
-    "log_softmax",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "mlp",
-    "mse",
-    "multiply",
-    "negative",
-    "parameter",
-    "power",
-    "relu",
-    "reshape",
-    "rint",
-    "scope",
-    "sigmoid",
-    "silu",
-    "sin",
-    "softmax",
-    "softplus",
-    "sqrt",
-    "stop_gradient",
-    "subtract",
-    "sum",
-    "take",
-    "tanh",
-    "transpose",
-    "where",
-]
-
 __version__ = "0.1.0"
 
-_wiring.attach_methods()
-
-_LATER = {
-    **dict.fromkeys(
-        ["layer_norm", "batch_norm", "conv2d", "max_pool2d", "avg_pool2d", "attention", "gru", "lstm"],
-        "ops.layers",
-    ),
+# These load on first use, since they bring in LLVM, ONNX or tqdm.
+_ON_FIRST_USE = {
     **dict.fromkeys(["Trainer", "SGD", "Adam", "AdamW", "History"], "train"),
+    "compare": "inspect.compare",
     "trace": "interop.trace",
     "load": "interop.files",
     "from_onnx": "interop.onnx",
     "from_sklearn": "interop.sklearn",
     "from_torch": "interop.torch",
-    "compare": "inspect.compare",
 }
 
+if TYPE_CHECKING:
+    from fwdgraph.inspect.compare import compare
+    from fwdgraph.interop.files import load
+    from fwdgraph.interop.onnx import from_onnx
+    from fwdgraph.interop.sklearn import from_sklearn
+    from fwdgraph.interop.torch import from_torch
+    from fwdgraph.interop.trace import trace
+    from fwdgraph.train import SGD, Adam, AdamW, History, Trainer
+else:
 
-def __getattr__(name: str) -> object:
-    if name not in _LATER:
-        raise AttributeError(name)
-    return getattr(__import__(f"fwdgraph.{_LATER[name]}", fromlist=[name]), name)
+    def __getattr__(name):
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'fwdgraph' has no attribute {name!r}")
+        return getattr(import_module(f"fwdgraph.{_ON_FIRST_USE[name]}"), name)
+
+    def __dir__():
+        return __all__
+
+
+__all__ = [
+    "SGD", "Adam", "AdamW", "CompileError", "DTypeError", "FeedError", "FwdGraphError", "GradientError",
+    "Gradients", "Graph", "GraphError", "History", "ModelError", "Node", "NonFiniteError",
+    "OutOfRangeError", "Run", "ShapeError", "Trainer", "UnknownNodeError", "abs", "add", "add_bias",
+    "argmax", "attention", "avg_pool2d", "batch_norm", "binary_cross_entropy", "broadcast_to", "cast",
+    "check_gradients", "clip", "compare", "concatenate", "constant", "conv2d", "cos", "cross_entropy",
+    "define_op", "divide", "elu", "equal", "erf", "erfc", "exp", "expm1", "floor", "floor_divide",
+    "from_onnx", "from_sklearn", "from_torch", "gelu", "grad", "greater", "greater_equal", "gru",
+    "identity", "input", "jacobian", "label", "layer_norm", "leaky_relu", "less", "less_equal", "load",
+    "log", "log1p", "log_softmax", "lstm", "matmul", "max", "max_pool2d", "maximum", "mean", "min",
+    "minimum", "mlp", "mse", "multiply", "negative", "parameter", "power", "relu", "reshape", "rint",
+    "scope", "sigmoid", "silu", "sin", "softmax", "softplus", "sqrt", "stop_gradient", "subtract", "sum",
+    "take", "tanh", "trace", "transpose", "where",
+]  # fmt: skip
+
+_wiring.attach_methods()

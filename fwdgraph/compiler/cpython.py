@@ -17,9 +17,9 @@ from fwdgraph.errors import CompileError
 _FAST_CALL_WITH_KEYWORDS = 0x80 | 0x02
 _NEW_FROM_DESCR = 94  # its place in NumPy's table of C functions
 _FUNCTIONS = """
-    Py_IncRef Py_DecRef _Py_NoneStruct PyByteArray_AsString PyErr_NoMemory PyEval_RestoreThread PyEval_SaveThread
-    PyFloat_FromDouble PyMem_RawFree PyMem_RawMalloc PyObject_GetAttr PyObject_Vectorcall PyTuple_GetItem PyTuple_New
-    PyTuple_SetItem PyTuple_Size
+    Py_IncRef Py_DecRef _Py_NoneStruct PyByteArray_AsString PyErr_NoMemory PyEval_RestoreThread
+    PyEval_SaveThread PyFloat_FromDouble PyMem_RawFree PyMem_RawMalloc PyObject_GetAttr PyObject_Vectorcall
+    PyTuple_GetItem PyTuple_New PyTuple_SetItem PyTuple_Size
 """
 
 

@@ -29,18 +29,18 @@ def _machine(target: Target) -> Any:
 
 @contextmanager
 def _optimised(source: str, target: Target) -> Iterator[tuple[Any, Any]]:
-    with _lock, llvm.create_context() as context, _machine(target) as machine:
-        with llvm.parse_assembly(source, context) as module:
-            module.triple, module.data_layout = target.triple, str(machine.target_data)
-            module.verify()
-            # The IR is already vectorised and unrolled, so a few quick passes do as well as the full pipeline.
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()
-            passes.add_instruction_combine_pass()
-            passes.add_simplify_cfg_pass()
-            passes.add_dead_arg_elimination_pass()
-            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-            yield machine, module
+    with _lock, llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        machine = _machine(target)
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        # The IR is already vectorised and unrolled, so a few quick passes are enough.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_dead_arg_elimination_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        yield machine, module
 
 
 def object_code(source: str, target: Target) -> bytes:

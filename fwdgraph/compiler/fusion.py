@@ -89,7 +89,9 @@ class _Fusion:
         last = expression[-1]
         if any(cost(node.op) > 1 or node.op == "require" for node in expression):
             return None
-        if any(self.views[x].strides[-1:] not in ((), (0,), (1,)) for node in expression for x in node.inputs):
+        if any(
+            self.views[x].strides[-1:] not in ((), (0,), (1,)) for node in expression for x in node.inputs
+        ):
             return None
         for group in (self.group_of.get(operand) for operand in last.inputs):
             if group is None or group.nodes[0].kind is not Kind.MATMUL:

@@ -58,7 +58,7 @@ def packed(matrix: Array, panel: int, lanes: int) -> Array:
 def share_blocks(
     sizes: Mapping[Node, Size], moments: Sequence[Iterable[Node]]
 ) -> tuple[dict[Node, int], list[Size]]:
-    """A block for each node, and each block's size. A node needs its block from its first moment to its last."""
+    """A block for each node, from its first moment to its last, and the size of each block."""
     last_moment = {node: moment for moment, nodes in enumerate(moments) for node in nodes}
     block_of: dict[Node, int] = {}
     blocks: list[Size] = []

@@ -43,7 +43,7 @@ class Access(NamedTuple):
 
 
 class Instruction(NamedTuple):
-    """An elementwise primitive on earlier instructions, or a source: load, constant, size, position, product."""
+    """An elementwise primitive on earlier instructions, or: load, constant, size, position, product."""
 
     op: str
     dtype: DType

@@ -38,9 +38,7 @@ class Program(NamedTuple):
 
 def make_program(graph: Graph, target: Target, stateful: Stateful | None = None) -> Program:
     wanted, updates = (graph.outputs, {}) if stateful is None else ((stateful.loss,), stateful.updates)
-    simplifier = Simplifier(
-        {node: value for node, value in graph.parameter_values().items() if node not in updates}
-    )
+    simplifier = Simplifier({*graph.inputs, *updates}, graph.parameter_values())
     views, signature = simplifier.views, graph.signature
     inputs, state = simplifier.simplified(graph.inputs), simplifier.simplified(list(updates))
     results = simplifier.results([*wanted, *updates.values()])

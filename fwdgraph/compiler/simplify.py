@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from fwdgraph.arrays import Array
 from fwdgraph.compiler.rewrites import copy, is_known, number_in, rewritten
 from fwdgraph.compiler.views import Views
+from fwdgraph.errors import GraphError
 from fwdgraph.node import Kind, Node
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER
 from fwdgraph.order import ordered
@@ -19,12 +20,12 @@ _FREELY_FOLDED_ELEMENTS = 1 << 20
 
 
 class Simplifier:
-    """Parameters that `weights` has no value for become inputs, as a trainer's do."""
+    """The `given` nodes are read from memory on each call: the inputs, and a trainer's state."""
 
-    def __init__(self, weights: Mapping[Node, Array]) -> None:
+    def __init__(self, given: Container[Node], weights: Mapping[Node, Array]) -> None:
         self.views = Views()
         self.simple: dict[Node, Node] = {}
-        self._weights = weights
+        self._given, self._weights = given, weights
         self._shared: dict[Hashable, Node] = {}
 
     def simplified(self, roots: Sequence[Node]) -> list[Node]:
@@ -48,10 +49,12 @@ class Simplifier:
     def _simplify(self, node: Node) -> Node:
         if node.body is not None:
             return self.simple[node.body]
-        if node in self._weights:
-            return replace(node, attrs={"value": self._weights[node]})
-        if node.operation in (INPUT, PARAMETER):
+        if node in self._given:
             return Node(INPUT, (), node.shape, node.dtype)
+        if node.operation is PARAMETER:
+            return replace(node, attrs={"value": self._weights.get(node, node.attrs["value"])})
+        if node.operation is INPUT:
+            raise GraphError(f"input {node.name!r} is not an input of the graph")
         if node.operation is CONSTANT:
             if number_in(node) is None:
                 return node

@@ -37,7 +37,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 def share_rows(compute: Callable[[slice], bool], rows: int, tile: int, work: int, threads: int) -> bool:
-    """Whether `compute` succeeded on every run of rows. Runs are whole tiles, so the bits never depend on them."""
+    """Whether `compute` succeeded on every piece. Pieces are whole tiles, so they change no result."""
     tiles = -(-rows // tile)
     pieces = threads * -(-work // (threads * _MOST_WORK_AT_ONCE))
     length = tile * -(-tiles // pieces)

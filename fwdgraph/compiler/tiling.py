@@ -66,7 +66,7 @@ class Tiling:
 
 
 def rows_per_tile(bytes_per_row: int, bytes_per_tile: int) -> int:
-    """Enough rows to repay walking the `bytes_per_tile` that every tile needs, and few enough for the cache."""
+    """Enough rows to repay walking the bytes that every tile needs, and few enough for the cache."""
     bytes_per_row = max(bytes_per_row, 1)
     if bytes_per_tile > CACHE_BYTES:
         rows = min(11 * _BLOCK, 8 * CACHE_BYTES // bytes_per_row)

@@ -13,19 +13,30 @@ from fwdgraph.compiler.function import Compiled
 from fwdgraph.compiler.memory import Layout
 from fwdgraph.compiler.planner import Stateful
 from fwdgraph.compiler.rewrites import require
-from fwdgraph.errors import NonFiniteError
+from fwdgraph.errors import GraphError, NonFiniteError
 from fwdgraph.feeds import Feeds
 from fwdgraph.graph import Graph
 from fwdgraph.inspect.nonfinite import first_nonfinite
 from fwdgraph.node import Node
+from fwdgraph.ops.elementwise import cast
+from fwdgraph.ops.leaves import PARAMETER
+from fwdgraph.ops.movement import broadcast_to
 
 
 def _finite(x: Node) -> Node:
     return require(x, abs(x) < math.inf)
 
 
+def _like(state: Node, after: Node) -> Node:
+    """Checked, since native code writes `after` into the room that `state` has."""
+    if state.operation is not PARAMETER:
+        raise GraphError(f"an optimiser can update only parameters, not {state!r}")
+    return broadcast_to(cast(after, state.dtype), state.shape)
+
+
 class Step(Compiled):
     def __init__(self, graph: Graph, updates: Mapping[Node, Node]) -> None:
+        updates = {node: _like(node, after) for node, after in updates.items()}
         # A gradient that is not finite spoils its weight, so checking the new weights checks both.
         guarded = {node: _finite(after) if node in graph else after for node, after in updates.items()}
         super().__init__(graph, 1, stateful=Stateful(_finite(graph.outputs[0]), guarded))

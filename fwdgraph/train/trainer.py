@@ -25,7 +25,7 @@ from fwdgraph.train.step import Step
 
 
 class Trainer:
-    """Lowers the only output of `graph`, a scalar loss, by changing its float parameters that are not `frozen`."""
+    """Lowers the output of `graph`, a scalar loss, by changing its float parameters, except `frozen` ones."""
 
     step: Callable[..., float]
     """One update from these feeds, in one native call. It returns the loss before the update."""

@@ -138,7 +138,7 @@ class Cursor(NamedTuple):
             self.code.call(name, None, value, pointer, alignment, self.lanes.mask(self.code))
 
     def _plain_count(self) -> int | None:
-        """How many elements to move without a mask. Masks are slow unless they have registers of their own."""
+        """How many elements to move without a mask, which is slow unless masks have their own registers."""
         used = self.lanes.used
         plain = isinstance(used, int) and (self.lanes.are_full or not self.frame.target.has_mask_registers)
         return used if plain and isinstance(used, int) else None

@@ -23,14 +23,15 @@ _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8
 # (1 + 2x) exp(x * x) erfc(x) - 1 as a polynomial in (x - k) / (x + k), with k = 2 in float32 and 4 in
 # float64: mpmath.chebyfit from x = 0 to where erfc underflows.
 _ERFC = (
-    (0.276978391144088, -0.0927639169344334, -0.16603129749266193, 0.1640536474439599, -0.054205721699438644,
-     -0.00804796595931893, 0.008639491471215021, 0.0012824424978298314, -0.0012513748068165183,
-     -0.0003730590675364628, 2.1667789318207296e-05),
-    (0.23299511862555256, -0.13962111684056264, 0.015379652102606434, 0.06809705425471074, -0.10103906603559304,
-     0.09373283499772478, -0.0663303658271374, 0.03716751554600587, -0.01619773389628393, 0.005031969925454691,
-     -0.0007577743135517262, -0.00019925657847632148, 0.00015062573837285406, -2.4398917153665706e-05,
-     -1.12323425606321e-05, 5.707283228489271e-06, 3.104608870181641e-07, -8.190803148450041e-07,
-     5.829586025103651e-08, 1.018155763923159e-07, -9.229782964906569e-09, -8.827824139476265e-09),
+    (0.276978391144088, -0.0927639169344334, -0.16603129749266193, 0.1640536474439599,
+     -0.054205721699438644, -0.00804796595931893, 0.008639491471215021, 0.0012824424978298314,
+     -0.0012513748068165183, -0.0003730590675364628, 2.1667789318207296e-05),
+    (0.23299511862555256, -0.13962111684056264, 0.015379652102606434, 0.06809705425471074,
+     -0.10103906603559304, 0.09373283499772478, -0.0663303658271374, 0.03716751554600587,
+     -0.01619773389628393, 0.005031969925454691, -0.0007577743135517262, -0.00019925657847632148,
+     0.00015062573837285406, -2.4398917153665706e-05, -1.12323425606321e-05, 5.707283228489271e-06,
+     3.104608870181641e-07, -8.190803148450041e-07, 5.829586025103651e-08, 1.018155763923159e-07,
+     -9.229782964906569e-09, -8.827824139476265e-09),
 )  # fmt: skip
 
 
@@ -70,7 +71,7 @@ def _at_least(x: Value, limit: float) -> Value:
 
 
 def _nearest_multiple(x: Value, unit: float, offset: int = 0) -> tuple[Value, Value]:
-    """The nearest whole number n of units in x: as a float, and as an integer whose low bits are n + offset."""
+    """n = round(x / unit): as a float, and as an integer whose low bits are n + offset."""
     shifter = 1.5 * 2 ** _fraction_bits(x) + offset  # adding it pushes the fraction out of the float
     shifted = _fma(x, 1 / unit, shifter)
     return shifted - shifter, _bits(shifted)
@@ -142,11 +143,13 @@ def log1p(x: Value) -> Value:
 
 def _erfc_of_positive(x: Value) -> Value:
     x, k = _at_most(x, _by_width(x, 10.15, 27.3)), _by_width(x, 2, 4)
-    scaled = _polynomial((x - k) / (x + k), _by_width(x, *_ERFC))
+    scaled = _polynomial(_fma(x / (x + k), 2, -1), _by_width(x, *_ERFC))
     unit = _by_width(x, 2.0**-8, 2.0**-20)
     short = _nearest_multiple(x, unit)[0] * unit  # its square is exact
     bell = exp(-(short * short), correction=(short - x) * (short + x))
-    return _fma(scaled, bell, bell) / _fma(x, 2, 1)
+    divisor = _fma(x, 2, 1)
+    scaled = scaled - _fma(x, 2, 1 - divisor) / divisor  # nearly makes up for the divisor's rounding
+    return _fma(scaled, bell, bell) / divisor
 
 
 def erfc(x: Value) -> Value:

@@ -163,7 +163,7 @@ class _Emitter:
         start: Index,
         stop: Index,
     ) -> list[Value]:
-        """The products summed from `start` to `stop`, row by row. A small block splits each sum, to run in parallel."""
+        """The products from `start` to `stop`. A small block splits each sum, to keep the FMA units busy."""
         code, size = self.code, len(rows) * len(vectors)
         splits = max(1, min(_SUMS_IN_FLIGHT // size, guess(self.kernel.extents[_DEPTH]) // 4))
         sums = [

@@ -35,7 +35,7 @@ _CONVERSION_BYTES = 16384
 
 
 class Checker:
-    """Writes checks into a function, which returns `refusal` if one fails. It learns the free sizes as it goes."""
+    """Writes checks into a function, which returns `refusal` if one fails, and learns the free sizes."""
 
     def __init__(self, code: Code, refusal: Value) -> None:
         self.code, self._refusal = code, refusal
