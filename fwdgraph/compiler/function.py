@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import os
 import struct
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
@@ -35,13 +38,34 @@ def compile(graph: Graph, *, threads: int | None = None, target: str = "host") -
     return Compiled(graph, threads, target).predict
 
 
+@dataclass(frozen=True)
+class _Recipe:
+    """What a compiled function pickles as. It is compiled again where it lands, for that processor."""
+
+    graph: Graph = field(compare=False)
+    threads: int | None
+    target: str
+    identity: bytes = field(default_factory=lambda: os.urandom(16))
+
+
+@functools.lru_cache(maxsize=8)  # a pool's worker is sent the same function with every task
+def _unpickle(recipe: _Recipe) -> Compiled:
+    compiled = Compiled(recipe.graph, recipe.threads, recipe.target)
+    compiled._recipe = recipe
+    return compiled
+
+
 class Compiled(bytearray):
     """The `self` of a compiled function. Its bytes are the words that native code reads: see `Slot`."""
 
     def __init__(
         self, graph: Graph, threads: int | None, target: str = "host", stateful: Stateful | None = None
     ) -> None:
-        self.graph, self._options, self._threads = graph, (threads, target), thread_count(threads)
+        self.graph, self._recipe, self._threads = (
+            graph,
+            _Recipe(graph, threads, target),
+            thread_count(threads),
+        )
         processor = choose(target, host_targets())
         self.plan, self._weights, *_ = make_program(graph, processor, stateful)
         self._library = library_for(self.plan, processor)
@@ -74,7 +98,10 @@ class Compiled(bytearray):
         struct.pack_into("Q", self, 8 * slot, value)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return Compiled, (self.graph, *self._options)  # compiled again where it lands, for that processor
+        return _unpickle, (self._recipe,)
+
+    def __dask_tokenize__(self) -> bytes:
+        return self._recipe.identity
 
     def __repr__(self) -> str:
         return f"<Compiled {self.graph!r}>"

@@ -189,7 +189,7 @@ class _Draft:
             if node.kind is Kind.REDUCE:
                 kept = View.of_whole(node).reshaped(reduced_shape(self.shape, node.attrs["axis"]))
                 assert kept is not None
-                self.store(kept, self.value_of(node.inputs[0]), node.op)
+                self.store(kept, self._term_of(node), node.op)
                 continue
             if node not in self.values:
                 size = node.attrs["shape"][0] if node.op == "size" else 0
@@ -197,6 +197,14 @@ class _Draft:
                 self.values[node] = self.add(Instruction(node.op, node.dtype, arguments, size))
             if node in self.context.stored:
                 self.store(View.of_whole(node), self.values[node])
+
+    def _term_of(self, reduction: Node) -> int:
+        """A long float32 sum is taken in float64. Within one tile, a sum over the rows is not long."""
+        (x,) = reduction.inputs
+        short = self._in_tile(product(x.shape[axis] for axis in reduction.attrs["axis"])) == ROWS
+        if short or x.dtype == reduction.dtype:
+            return self.value_of(x)
+        return self.add(Instruction("cast", reduction.dtype, (self.value_of(x),)))
 
     def _in_tile(self, size: Size) -> Size:
         batch = self.context.tiling.batch

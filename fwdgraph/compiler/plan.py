@@ -137,6 +137,11 @@ class Plan(NamedTuple):
         return list(dict.fromkeys(call.kernel for phase in self.phases for call in phase.calls))
 
     @property
+    def scratch_bytes(self) -> Sum:
+        """Enough for every block at any alignment."""
+        return added([*self.scratch, ALIGNMENT * (len(self.scratch) + 1)])
+
+    @property
     def can_fail(self) -> bool:
         return bool(self.nonempty) or any(map(can_fail, self.kernels))
 

@@ -149,7 +149,7 @@ def _reduction(node: Node, views: Views) -> Node | None:
         return to_shape(x, node.shape)
     is_long = not isinstance(length, int) or length > _LONGEST_FLOAT32_SUM
     if node.op == "sum" and node.dtype == FLOAT32 and is_long:
-        return cast(reductions.sum(cast(x, FLOAT64), **node.attrs), FLOAT32)
+        return cast(replace(node, dtype=FLOAT64), FLOAT32)
     return None
 
 

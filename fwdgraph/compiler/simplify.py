@@ -60,7 +60,7 @@ class Simplifier:
                 return node
             return self._shared.setdefault((node.dtype, node.shape, node.attrs["value"].tobytes()), node)
         inputs = tuple(self.simple[each] for each in node.inputs)
-        key = (node.op, inputs, tuple(node.attrs.items()))
+        key = (node.op, node.dtype, inputs, tuple(node.attrs.items()))
         if key not in self._shared:
             self._shared[key] = self._improved(replace(node, inputs=inputs))
         return self._shared[key]
@@ -85,7 +85,7 @@ def _folded(node: Node) -> Node | None:
         return None
     try:
         with np.errstate(all="ignore"):
-            value = np.asarray(compute(*arrays, **node.attrs))
+            value = np.asarray(compute(*arrays, **node.attrs), node.dtype)
     except ValueError:  # such as an index out of range: calls will fail, with the node's name
         return None
     from_weights = any(each.operation is PARAMETER for each in node.inputs)

@@ -59,6 +59,11 @@ def host_targets() -> dict[str, Target]:
     return {"host": host if features else targets[names[0]], **targets}
 
 
+def all_targets() -> dict[str, Target]:
+    """The targets that code can be made for, whether or not it runs here."""
+    return {"host": host_targets()["host"], **TARGETS}
+
+
 def choose(name: str, among: dict[str, Target]) -> Target:
     if name not in among:
         raise GraphError(f"target must be one of {list(among)}, got {name!r}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -46,8 +47,13 @@ def share_rows(compute: Callable[[slice], bool], rows: int, tile: int, work: int
     def work_through() -> bool:
         return all(compute(slice(start, start + length)) for start in starts)
 
-    helpers = [_pool(os.getpid()).submit(work_through) for _ in range(min(threads, tiles) - 1)]
+    helpers = []
     try:
+        with contextlib.suppress(
+            RuntimeError
+        ):  # no thread starts while Python shuts down: this one does it all
+            for _ in range(min(threads, tiles) - 1):
+                helpers.append(_pool(os.getpid()).submit(work_through))
         succeeded = work_through()
     finally:
         for _ in starts:  # after a failure or Ctrl-C, leave the others nothing more to start

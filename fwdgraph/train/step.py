@@ -59,6 +59,9 @@ class Step(Compiled):
         trainable = (node for node in self._initial if node in self.graph)
         return self.graph.with_parameters({node: self.value_in(state, node) for node in trainable})
 
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise GraphError("a step cannot be pickled alone; pickle its trainer")
+
     def explain_failure(self, feeds: Feeds) -> NoReturn:
         run = self.trained().forward(*feeds.arrays)  # raises if a label was out of range
         report = first_nonfinite(run) or first_nonfinite(run.backward())

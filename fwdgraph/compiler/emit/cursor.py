@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fwdgraph.arrays import BOOL, INT64
@@ -80,6 +80,14 @@ class Cursor(NamedTuple):
     def along(self, axis: int) -> Iterator[Cursor]:
         for step in self.code.range(0, self.frame.size(self.frame.kernel.extents[axis])):
             yield self.moved(axis, step)
+
+    def nest(self, axes: Sequence[int], widths: tuple[int, int] = (1, 1)) -> Iterator[Cursor]:
+        """A loop along each axis, the first outermost."""
+        if not axes:
+            yield self
+            return
+        for place in self.in_vectors(*widths) if axes[0] == self.vector_axis else self.along(axes[0]):
+            yield from place.nest(axes[1:], widths)
 
     def in_vectors(self, width: int, last_width: int) -> Iterator[Cursor]:
         """Along the vector axis: `width` at a time, then what is left."""

@@ -11,28 +11,30 @@ One of the axes advances several vectors at a time.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-
 from fwdgraph.compiler.emit.cursor import Cursor, Frame, Lanes
 from fwdgraph.compiler.emit.elementwise import REDUCTIONS, evaluate
+from fwdgraph.compiler.emit.transpose import crossed_axes, emit_transpose
 from fwdgraph.compiler.emit.values import Value, Variable
 from fwdgraph.compiler.kernels import neutral
 from fwdgraph.compiler.plan import Loop, Store, cost
 
 
 def emit_loop(frame: Frame, loop: Loop) -> None:
+    if crossed := crossed_axes(loop):
+        emit_transpose(frame, loop, *crossed)
+        return
     axes = sorted(range(len(loop.extents)), key=lambda axis: axis == loop.vector_axis)
     first_reduced = len(loop.extents) - loop.reduced
     reductions = [(store, store.reduction) for store in loop.stores if store.reduction]
     widths = _widths(frame, loop)
     start = Cursor.at_start(frame, loop.vector_axis)
 
-    for outer in _nest(start, [axis for axis in axes if axis < first_reduced], widths):
+    for outer in start.nest([axis for axis in axes if axis < first_reduced], widths):
         width = outer.lanes.width if loop.vector_axis < first_reduced else widths[0]
         dtypes = [loop.body[store.instruction].dtype for store, _ in reductions]
         neutrals = [neutral(reduction, dtype) for (_, reduction), dtype in zip(reductions, dtypes)]
         totals = [Variable(frame.code.constant(*pair, width)) for pair in zip(neutrals, dtypes)]
-        for inner in _nest(outer, [axis for axis in axes if axis >= first_reduced], widths):
+        for inner in outer.nest([axis for axis in axes if axis >= first_reduced], widths):
             values = evaluate(loop.body, inner)
             for store in loop.stores:
                 if not store.reduction:
@@ -57,14 +59,6 @@ def _widths(frame: Frame, loop: Loop) -> tuple[int, int]:
     return width, 1 if strided else lanes
 
 
-def _nest(cursor: Cursor, axes: Sequence[int], widths: tuple[int, int]) -> Iterator[Cursor]:
-    if not axes:
-        yield cursor
-        return
-    for place in cursor.in_vectors(*widths) if axes[0] == cursor.vector_axis else cursor.along(axes[0]):
-        yield from _nest(place, axes[1:], widths)
-
-
 def _folded(total: Value, reduction: str, lanes: int) -> Value:
     while total.lanes > lanes:
         half = total.lanes // 2
@@ -73,6 +67,7 @@ def _folded(total: Value, reduction: str, lanes: int) -> Value:
 
 
 def _store(cursor: Cursor, store: Store, value: Value) -> None:
+    value = value.to(cursor.frame.kernel.operands[store.operand].dtype)
     if store.accumulates:
         value = REDUCTIONS[store.reduction or "sum"](cursor.load(store.operand), value)
     cursor.store(store.operand, value)

@@ -41,7 +41,8 @@ class _Depths(NamedTuple):
 
 
 def emit_matmul(frame: Frame, kernel: Matmul) -> None:
-    _Emitter(frame, kernel).emit(Cursor.at_start(frame, _COLUMNS))
+    for cursor in Cursor.at_start(frame, _COLUMNS).nest(range(len(kernel.extents) + _ROWS)):
+        _Emitter(frame, kernel).emit(cursor)
 
 
 class _Emitter:
@@ -60,11 +61,7 @@ class _Emitter:
             else None
         )
 
-    def emit(self, cursor: Cursor, axis: int = 0) -> None:
-        if axis < len(self.kernel.extents) - 3:
-            for place in cursor.along(axis):
-                self.emit(place, axis + 1)
-            return
+    def emit(self, cursor: Cursor) -> None:
         panel_bytes = self.kernel.panel * self.dtype.itemsize * max(guess(self.kernel.extents[_DEPTH]), 1)
         group = self.kernel.panel * max(1, CACHE_BYTES // 2 // panel_bytes)
         for first in self.code.range(0, self.columns, group):

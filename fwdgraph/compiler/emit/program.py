@@ -1,6 +1,5 @@
 """The functions that run a plan. They use the C calling convention and nothing of Python.
 
-double  scratch_bytes(const int64_t *sizes);
 int32_t run(void *const *regions, const int64_t *sizes, void *scratch);     0 on success
 """
 
@@ -32,8 +31,7 @@ def emit_program(module: Any, plan: Plan, target: Target) -> None:
 
 
 def scratch_bytes(plan: Plan, code: Code, sizes: Mapping[str, Value]) -> Value:
-    """Enough for every block at any alignment."""
-    return total_of([*plan.scratch, ALIGNMENT * (len(plan.scratch) + 1)], code, sizes)
+    return total_of(plan.scratch_bytes, code, sizes)
 
 
 def total_of(terms: Iterable[Size], code: Code, sizes: Mapping[str, Value]) -> Value:
