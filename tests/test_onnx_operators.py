@@ -126,3 +126,38 @@ def test_the_idioms_of_keras_exports(need, engine):
     made = model(text, 15, **shapes, K=(2, 1, 3, 3), bias=(2,), gain=(2,), table=(5, 3), W=(5, 2))
     feeds = normal(3, 6, 6, 1), np.float32([[4], [0], [2]])
     assert_same(engine(fg.from_onnx(made))(*feeds), runtime_outputs(made, *feeds))
+
+
+KERAS_LOOP = """(float[N, T, 3] x) => (last, y) {
+    s = Shape(x) trips = Gather(s, one) rows = Gather(s, first) size = Concat<axis=0>(rows, width)
+    zeros = ConstantOfShape(size) lengths = Expand(trips, rows)
+    steps = Transpose<perm=[1, 0, 2]>(x) backwards = ReverseSequence(steps, lengths)
+    last, unchanged, y = Loop<body = step (int64 t, bool go, h, R2) => (bool again, new, same, seen) {
+        now = Gather(backwards, t) a = MatMul(now, W) b = MatMul(h, R2) c = Add(a, b) d = Add(c, bias)
+        new = Tanh(d) seen = Identity(new) same = Identity(R2) again = Less(t, limit)
+    }>(trips, yes, zeros, R)}"""
+
+
+@pytest.mark.parametrize("limit", [2, 99])
+def test_a_loop_of_known_length_is_one_node_with_trainable_weights(limit, engine, need):
+    need("onnxruntime")
+    made = model(
+        KERAS_LOOP, one=1, first=[0], width=[2], yes=True, limit=limit, W=(3, 2), R=(2, 2), bias=(2,)
+    )
+    with pytest.raises(fg.ModelError, match=r"Loop 'last'.*trips.*pass shapes="):
+        fg.from_onnx(made)
+    graph, x = fg.from_onnx(made, {"x": ("N", 5, 3)}), normal(4, 5, 3)
+    assert_same(engine(graph)(x), runtime_outputs(made, x))
+    assert (graph["y"].op, set(graph.parameters)) == ("Loop", {"W", "R", "bias"})
+    fg.check_gradients(fg.Graph(fg.sum(graph["y"])), {"x": x})
+
+
+@pytest.mark.parametrize(
+    ("condition", "message"),
+    [("Identity(go)", "at most 4096 steps"), ("Less(h, h)", "must be known at import")],
+)
+def test_a_loop_without_a_known_end_is_refused(condition, message):
+    body = f"step (t, go, h) => (again, h) {{again = {condition}}}"
+    text = f'(float x) => (y) {{y = Loop<body = {body}>("", yes, x)}}'
+    with pytest.raises(fg.ModelError, match=message):
+        fg.from_onnx(model(text, yes=True))

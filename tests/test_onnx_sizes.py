@@ -123,7 +123,9 @@ def test_a_baked_batch_runs_one_row_and_names_the_node_for_more(engine):
 
 def for_one_row(nodes):
     shapes = {"flat": [1, 6], "rest": [1, -1], "rows": [2, 3], "back": [1, 2, 2], "any": [-1, 6]}
-    return model(f"(float[1, 2, 3] x) => (y) {{{nodes}}}", **INTS, **shapes, W=(3, 2), token=(1, 1, 3))
+    return model(
+        f"(float[1, 2, 3] x) => (y) {{{nodes}}}", **INTS, **shapes, steps=[2, 1, 3], W=(3, 2), token=(1, 1, 3)
+    )
 
 
 @pytest.mark.parametrize("rows", ["batch", 4])
@@ -135,6 +137,7 @@ def for_one_row(nodes):
         "y = Reshape(x, any)",
         "r = Reshape(x, rows) m = Gemm(r, W) y = Reshape(m, back)",
         "y = Concat<axis=1>(token, x)",
+        "r = Reshape(x, steps) m = Softmax<axis=0>(r) y = Transpose<perm=[1, 0, 2]>(m)",
     ],
 )
 def test_a_batch_of_one_can_be_freed(nodes, rows):

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from fwdgraph.errors import ShapeError
 from fwdgraph.interop.onnx.inputs import Batch
 from fwdgraph.node import Node
+from fwdgraph.ops.movement import reshape, transpose
 from fwdgraph.rows import Fate, follow_rows
 from fwdgraph.shapes import Shape, free_names, product, quotient, replace_axis, show, substitute
 
@@ -19,12 +20,25 @@ def as_exported(shape: Shape, batch: Batch) -> Shape:
     return tuple(substitute(size, {batch.name: batch.exported}) for size in shape)
 
 
-def with_batch(target: Shape, source: Shape, batch: Batch) -> Shape:
-    """The `target` of a reshape from `source`, with the batch where it keeps each row together."""
-    before = product(source[: _batch_axes(source, batch)[0]])
-    for axis, size in enumerate(target):
-        if product(target[:axis]) == before and (each := quotient(size, batch.exported)) is not None:
-            return replace_axis(target, axis, product([each, batch.name]))
+def reshape_rows(x: Node, target: Shape, batch: Batch) -> Node:
+    """`x` in a shape that was written for the exported batch, with the elements of each row kept together."""
+    at = _batch_axes(x.shape, batch)[0]
+    fitting = [axis for axis in range(len(target)) if product(target[:axis]) == product(x.shape[:at])]
+    long_axes = [[size for size in shape if size not in (1, batch.name)] for shape in (x.shape, target)]
+    if (
+        batch.exported == 1
+        and long_axes[0] == long_axes[1]
+        and 1 in target
+        and all(target[axis] != 1 for axis in fitting)
+    ):
+        # Exporters write a reshape for a transpose that only moves an axis of 1.
+        to = target.index(1)
+        leading = transpose(x, [at, *(axis for axis in range(-x.ndim, 0) if axis != at)])
+        rows = reshape(leading, (batch.name, *replace_axis(target, to)))
+        return transpose(rows, [*range(1, to + 1), 0, *range(to + 1, len(target))])
+    for axis in fitting:
+        if (each := quotient(target[axis], batch.exported)) is not None:
+            return reshape(x, replace_axis(target, axis, product([each, batch.name])))
     raise ShapeError(f"the shape {show(target)} has no place for the free size {batch.name}")
 
 

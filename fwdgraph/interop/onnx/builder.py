@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -42,8 +43,7 @@ def build(model: onnx.ModelProto, shapes: Mapping[str, Any] | None) -> Graph:
     check_support(model)
     graph, opsets = model.graph, reading.opsets(model)
     inputs = Inputs(graph, shapes)
-    stored = {tensor.name: reading.array_of(tensor) for tensor in graph.initializer}
-    nodes = []
+    stored, nodes = _stored(graph), []
     for node in reading.needed_nodes(graph):
         # Exporters store equal tensors once and copy them with Identity, yet each must train on its own.
         if node.op_type == "Identity" and "".join(node.input) in stored:
@@ -52,37 +52,44 @@ def build(model: onnx.ModelProto, shapes: Mapping[str, Any] | None) -> Graph:
             nodes.append(node)
     weights = find_weights(graph, nodes, stored)
     while True:  # each restart removes one free size
-        try:
-            return Builder(inputs, stored, weights, opsets).graph(nodes, [each.name for each in graph.output])
-        except _Restart:
-            continue
+        fed = inputs.nodes()
+        builder = Builder(
+            inputs, opsets, {**stored, **{each.name: each for each in fed}}, weights, named=True
+        )
+        with suppress(_Restart):
+            builder.add_all(nodes)
+            return Graph([builder.node(each.name) for each in graph.output], fed)
 
 
 class Builder:
+    """Imports one graph. A subgraph gets a builder of its own, whose nodes have no names."""
+
     def __init__(
-        self, inputs: Inputs, stored: Mapping[str, Array], weights: set[str], opsets: Mapping[str, int]
+        self,
+        inputs: Inputs,
+        opsets: Mapping[str, int],
+        values: Mapping[str, Value],
+        weights: set[str],
+        named: bool,
     ) -> None:
-        self._inputs, self._weights, self._opsets = inputs, weights, opsets
-        self._fed = inputs.nodes()
-        self._values: dict[str, Value] = {**stored, **{node.name: node for node in self._fed}}
+        self._inputs, self._opsets, self._weights, self._named = inputs, opsets, weights, named
+        self._values = dict(values)
         self._leaves: dict[str, Node] = {}
 
-    def graph(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> Graph:
+    def add_all(self, nodes: Iterable[onnx.NodeProto]) -> None:
         for node in nodes:
             self._add(node)
-        return Graph([self._node(name) for name in outputs], self._fed)
 
-    def _value(self, name: str) -> Value:
+    def value(self, name: str) -> Value:
         require(name in self._values, f"the model has no tensor {name!r}")
-        return self._node(name) if name in self._weights else self._values[name]
+        return self.node(name) if name in self._weights else self._values[name]
 
-    def _node(self, name: str) -> Node:
+    def node(self, name: str) -> Node:
         """The tensor as a node. One that is known becomes a node on first use, and so in that scope."""
-        if name not in self._leaves:
-            weight = name in self._weights
-            self._leaves[name] = (
-                parameter(self._values[name], name) if weight else as_node(self._value(name), name)
-            )
+        if name not in self._leaves and name in self._weights:
+            self._leaves[name] = parameter(self._values[name], name)
+        elif name not in self._leaves:
+            self._leaves[name] = as_node(self.value(name), name if self._named else None)
         return self._leaves[name]
 
     def _add(self, node: onnx.NodeProto) -> None:
@@ -104,52 +111,61 @@ class Builder:
             raise ModelError(message + hint) from error
 
     def _results(self, node: onnx.NodeProto) -> Sequence[Value]:
-        rule = find_rule(node.op_type, self._opsets[reading.domain_of(node)])
-        assert rule is not None
-        operands = [self._value(name) if name else None for name in node.input]
-        unnamed = [""] * len(operands)
-        sizes = fold_sizes(node.op_type, operands, lambda arrays: self._apply(rule, node, arrays, unnamed))
+        operands = [self.value(name) if name else None for name in node.input]
+        names = [name if self._named else None for name in node.output]
+        nameless = [None] * len(node.output)
+        sizes = fold_sizes(node.op_type, operands, lambda arrays: self._apply(node, arrays, nameless))
         if sizes is not None:
             return sizes
-        if (
-            node.op_type in MOVERS
-            and operands
-            and (data := operands[0]) is not None
-            and data.dtype.kind == "U"
-        ):
+        data = operands[0] if operands and node.op_type in MOVERS else None
+        if isinstance(data, Node | np.ndarray) and data.dtype.kind == "U":
             # No op computes with text, so the positions in the list of names move instead.
             text = as_node(data)
-            moved = self._apply(
-                rule, node, [text.inputs[0], *operands[1:]], ["", *node.input[1:]], named=False
-            )
-            return [label(each, text.attrs["names"], name=name) for each, name in zip(moved, node.output)]
-        results = self._apply(rule, node, operands, node.input)
-        return self._inlined(results[0], node.output) if node.op_type == "If" else results
+            moved = self._apply(node, [text.inputs[0], *operands[1:]], nameless)
+            return [label(each, text.attrs["names"], name=name) for each, name in zip(moved, names)]
+        return self._apply(node, operands, names)
 
-    def _apply(
-        self, rule: Rule, node: onnx.NodeProto, operands: Operands, names: Sequence[str], named: bool = True
-    ) -> list[Any]:
-        arguments = [
-            self._argument(rule, *each) for each in zip(_parameters(rule, len(operands)), operands, names)
-        ]
+    def _apply(self, node: onnx.NodeProto, operands: Operands, names: Sequence[str | None]) -> list[Any]:
+        """The results of the node's rule on these operands."""
+        rule = find_rule(node.op_type, self._opsets[reading.domain_of(node)])
+        assert rule is not None
+        parameters = _parameters(rule, len(operands))
+        arguments = [self._argument(rule, *each) for each in zip(parameters, operands, node.input)]
         options = reading.attributes(node)
+        inner = reading.names_read(node)[len(node.input) :]
+        captured = {name: self.value(name) for name in inner if name in self._values}
         if "context" in rule.forms:
-            options["context"] = Context(node.output[0], len(node.output), self._inputs.batch)
+            run = functools.partial(self._subgraph, captured)
+            options["context"] = Context(node.output[0], len(node.output), self._inputs.batch, run)
         made = rule.function(*arguments, **options)
+
         given = [item for each in arguments for item in (each.items if isinstance(each, Tensors) else [each])]
-        sources = list(dict.fromkeys(each for each in given if isinstance(each, Node)))
+        sources = list(dict.fromkeys(each for each in (*given, *captured.values()) if isinstance(each, Node)))
         op = node.op_type if rule.whole else None
+        results = made if isinstance(made, tuple | list) else [made]
         return [
-            self._finished(result, sources, op, name if named else None) if name else None
-            for name, result in zip(node.output, made if isinstance(made, tuple | list) else [made])
+            self._finished(result, sources, op, name) if wanted else None
+            for result, wanted, name in zip(results, node.output, names)
         ]
+
+    def _subgraph(
+        self, captured: Mapping[str, Value], graph: onnx.GraphProto, fed: Sequence[Value]
+    ) -> list[Value]:
+        values = {
+            **captured,
+            **_stored(graph),
+            **dict(zip((each.name for each in graph.input), fed, strict=True)),
+        }
+        builder = Builder(self._inputs, self._opsets, values, weights=set(), named=False)
+        builder.add_all(reading.needed_nodes(graph))
+        return [builder.value(each.name) for each in graph.output]
 
     def _argument(self, rule: Rule, parameter: str, value: Value | None, name: str) -> Any:
         form = rule.forms[parameter]
         if value is None:
             return None
         if form is Node:
-            return self._node(name) if name else as_node(value)
+            return self.node(name) if value is self._values.get(name) else as_node(value)
         try:
             return _KNOWN_FORMS[form](value) if form in _KNOWN_FORMS else value
         except ShapeError as error:
@@ -175,14 +191,9 @@ class Builder:
             return replace(result, given_name=name)
         return Node(Op(op, Kind.COMPOSITE), tuple(sources), result.shape, result.dtype, {}, result, name)
 
-    def _inlined(self, branch: onnx.GraphProto, names: Sequence[str]) -> list[Value]:
-        self._values.update({tensor.name: reading.array_of(tensor) for tensor in branch.initializer})
-        for node in reading.needed_nodes(branch):
-            self._add(node)
-        values = [self._value(each.name) for each in branch.output]
-        return [
-            identity(each, name=name) if isinstance(each, Node) else each for each, name in zip(values, names)
-        ]
+
+def _stored(graph: onnx.GraphProto) -> dict[str, Array]:
+    return {tensor.name: reading.array_of(tensor) for tensor in graph.initializer}
 
 
 def _is_fixed(node: Node) -> bool:

@@ -105,7 +105,8 @@ def subgraphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
         pending += [each.g for node in current.node for each in node.attribute if each.HasField("g")]
 
 
-def _names_read(node: onnx.NodeProto) -> list[str]:
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """The node's inputs, and the tensors that its subgraphs use."""
     names = list(node.input)
     for inner in (graph for each in node.attribute if each.HasField("g") for graph in subgraphs(each.g)):
         names += [name for each in inner.node for name in each.input] + [each.name for each in inner.output]
@@ -116,7 +117,7 @@ def needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """The nodes that the outputs depend on, in the file's order as far as that is topological."""
     makers = {name: at for at, node in enumerate(graph.node) for name in node.output if name}
     end = len(graph.node)
-    reads = [*map(_names_read, graph.node), [each.name for each in graph.output]]
+    reads = [*map(names_read, graph.node), [each.name for each in graph.output]]
     dag: nx.DiGraph[int] = nx.DiGraph()
     dag.add_node(end)
     dag.add_edges_from(

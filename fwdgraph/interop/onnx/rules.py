@@ -14,13 +14,14 @@ from __future__ import annotations
 import inspect
 import operator
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from fwdgraph.interop.onnx.inputs import Batch
+from fwdgraph.interop.onnx.values import Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,6 +30,7 @@ class Context(NamedTuple):
     name: str  # of the node's first output
     outputs: int
     freed: Batch | None
+    run: Callable[[Any, Sequence[Value]], list[Value]]  # imports a subgraph, given its inputs
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -45,7 +45,7 @@ def find_weights(
 
     made_of = {name: {name} & candidates for name in stored}  # stored tensors, and what rearranges only them
     in_network: set[str] = set()  # tensors that come after a first layer of weights
-    for node in nodes:
+    for node in _with_bodies(nodes):
         moved = node.input[MOVERS.get(node.op_type, slice(0, 1) if node.op_type == "Cast" else slice(0))]
         lookup = node.op_type == "Gather" and node.input[-1] not in made_of
         if node.op_type == "Constant" or (moved and not lookup and all(name in made_of for name in moved)):
@@ -63,6 +63,19 @@ def find_weights(
         if (inside or found or not weights.isdisjoint(node.input)) and node.op_type != "Shape":
             in_network.update(node.output)
     return weights
+
+
+def _with_bodies(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes, with those of subgraphs in place. A tensor that a loop hands on unchanged is linked in."""
+    for node in nodes:
+        for body in (each.g for each in node.attribute if each.HasField("g")):
+            copies = {each.output[0]: each.input[0] for each in body.node if each.op_type == "Identity"}
+            for outer, given, returned in zip(node.input[2:], body.input[2:], body.output[1:]):
+                if given.name == copies.get(returned.name, returned.name):
+                    yield onnx.helper.make_node("Identity", [outer], [given.name])
+            yield from _with_bodies(body.node)
+            yield onnx.helper.make_node(node.op_type, [each.name for each in body.output], node.output)
+        yield node
 
 
 def _shifts_or_scales(node: onnx.NodeProto, name: str, stored: Mapping[str, Array]) -> bool:

@@ -3,6 +3,7 @@
 from fwdgraph.interop.onnx.operators import (  # noqa: F401
     attention,
     constants,
+    control,
     convolution,
     elementwise,
     indexing,

@@ -1,4 +1,4 @@
-"""Operators that make tensors from attributes and shapes, change their type, or choose a branch."""
+"""Operators that make tensors from attributes and shapes, or change their type."""
 
 from __future__ import annotations
 
@@ -93,11 +93,3 @@ def _converted(x: Value, dtype: DType) -> Value:
     if isinstance(x, Sizes) and dtype.itemsize >= 4:
         return Sizes(x.elements, dtype)
     return to_dtype(as_node(x), dtype)
-
-
-@rule("If")
-def branch(
-    condition: Array, *, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto
-) -> onnx.GraphProto:
-    """The branch whose nodes the builder goes on to import."""
-    return then_branch if condition.item() else else_branch

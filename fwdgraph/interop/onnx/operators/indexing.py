@@ -7,7 +7,7 @@ from typing import Literal
 from fwdgraph.arrays import INT64
 from fwdgraph.errors import ShapeError
 from fwdgraph.interop.onnx.rules import rule
-from fwdgraph.interop.onnx.values import Ints, fixed, require
+from fwdgraph.interop.onnx.values import Ints, as_ints, fixed, require
 from fwdgraph.node import Node
 from fwdgraph.ops.define import node_of
 from fwdgraph.ops.elementwise import equal, to_dtype, where
@@ -77,6 +77,19 @@ def gather_elements(x: Node, indices: Node, *, axis: int = 0) -> Node:
     return x[
         tuple(indices if each == along else positions(indices.shape, each) for each in range(-x.ndim, 0))
     ]
+
+
+@rule("ReverseSequence")
+def reverse_sequence(
+    x: Node, lengths: Node, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0
+) -> Node:
+    stated = lengths.inputs[0] if lengths.op == "broadcast_to" else lengths
+    if stated.operation is CONSTANT and set(as_ints(stated)) == {x.shape[time_axis]}:
+        return x[::-1] if time_axis == 0 else x[:, ::-1]
+    steps, rows = positions(x.shape[:2], time_axis), positions(x.shape[:2], batch_axis)
+    ends = to_shape(lengths, rows.shape)
+    steps = where(steps < ends, ends - 1 - steps, steps)
+    return x[steps, rows] if time_axis == 0 else x[rows, steps]
 
 
 @rule("GatherND")

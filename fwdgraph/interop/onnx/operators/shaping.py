@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fwdgraph.errors import ShapeError
-from fwdgraph.interop.onnx.batch import as_exported, with_batch
+from fwdgraph.interop.onnx.batch import as_exported, reshape_rows
 from fwdgraph.interop.onnx.inputs import SizeConflict, require_broadcast, require_equal
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, fixed, require
@@ -42,7 +42,7 @@ def reshape_to(x: Node, shape: Shape, *, allowzero: int = 0, context: Context) -
     target = tuple(x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(shape))
     batch = context.freed
     if batch and batch.name in free_names(x.shape) and batch.name not in free_names(target):
-        return reshape(x, with_batch(_completed(target, as_exported(x.shape, batch)), x.shape, batch))
+        return reshape_rows(x, _completed(target, as_exported(x.shape, batch)), batch)
     return reshape(x, _completed(target, x.shape))
 
 
