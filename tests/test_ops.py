@@ -64,11 +64,13 @@ def test_executed_values_match_the_oracle(case, dtype, build):
 
 
 @each_family
-@each_float
-def test_compiled_values_match_the_oracle_for_any_number_of_rows(family, dtype, build):
+@pytest.mark.parametrize(  # compiling takes time, so each type gets the widths around its vector's length
+    ("dtype", "widths"), [("float32", (1, 15, 16, 17, 127)), ("float64", (3, 7, 8, 9, 128))], ids=FLOATS
+)
+def test_compiled_values_match_the_oracle_for_any_number_of_rows(family, dtype, widths, build):
     compiled = None
     for rows in (5, 1, 53):
-        graph, feeds, expected = build(FAMILIES[family], dtype, WIDTHS, rows)
+        graph, feeds, expected = build(FAMILIES[family], dtype, widths, rows)
         compiled = compiled or graph.compile()
         assert_outputs(graph, compiled(*feeds.values()), expected)
 
