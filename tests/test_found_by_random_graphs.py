@@ -1,0 +1,12 @@
+"""Faults that random graphs found, each cut down to its cause."""
+
+import numpy as np
+
+import fwdgraph as fg
+
+
+def test_an_index_that_is_broadcast_collects_every_gradient(engine):
+    table, at, upstream = fg.input("table", 3), fg.input("at", (), "int64"), fg.input("upstream", 8)
+    gradient = fg.grad(fg.take(table, fg.broadcast_to(at, 8)), table, upstream)
+    found = engine(fg.Graph(gradient, [table, at, upstream]))(np.zeros(3), 1, np.arange(8))
+    assert found.tolist() == [0, 28, 0]
