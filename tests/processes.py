@@ -1,0 +1,40 @@
+"""For checks that could crash or hang, or that take long at their full size."""
+
+import faulthandler
+import multiprocessing
+import os
+import resource
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import pytest
+
+FULL_SIZE = bool(os.environ.get("FWDGRAPH_FULL_SIZE"))
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's view of a process")
+
+
+def scaled(small, full):
+    return full if FULL_SIZE else small
+
+
+def _watched(function, *args):
+    faulthandler.enable()
+    faulthandler.dump_traceback_later(scaled(120, 3600), exit=True)
+    return function(*args)
+
+
+def in_new_process(function, *args):
+    """What the function returns or raises there. A crash or a hang is an error, with its traceback."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_watched, function, *args).result()
+
+
+def memory_in_use():
+    """The bytes that this process has mapped, and those of them that are resident."""
+    return [int(pages) * resource.getpagesize() for pages in Path("/proc/self/statm").read_text().split()[:2]]
+
+
+def cap_memory(spare_bytes):
+    resource.setrlimit(resource.RLIMIT_AS, (memory_in_use()[0] + spare_bytes, resource.RLIM_INFINITY))
