@@ -68,6 +68,8 @@ _METHODS: dict[type, dict[str, Any]] = {
     Graph: {
         "forward": forward,
         "compile": _on_first_use("compiler", "compile"),
+        "compile_report": _on_first_use("compiler.report", "compile_report"),
+        "export_c": _on_first_use("interop.export_c", "export_c"),
         "to_dot": _on_first_use("draw", "to_dot"),
         "render": _on_first_use("draw", "render"),
         "_repr_mimebundle_": _on_first_use("draw", "mimebundle"),
