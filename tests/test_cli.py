@@ -87,6 +87,23 @@ def test_render_draws_the_graph_or_its_numbers_in_either_view(command):
     assert "W2" not in text_of("near.svg")
 
 
+def test_compile_writes_an_object_file_and_a_header(command):
+    assert command("compile net.safetensors").split() == ["net.o", "net.h"]
+    command("compile net.safetensors -o build/net --target aarch64")
+    expected = NETWORK.export_c("expected/net", target="aarch64")
+    assert [Path("build", file.name).read_bytes() for file in expected] == [*map(Path.read_bytes, expected)]
+    assert Path("net.h").read_text() != Path("build/net.h").read_text()
+
+
+def test_compile_reports_and_writes_files_only_if_asked(command):
+    assert command("compile net.safetensors --report") == NETWORK.compile_report() + "\n"
+    assert "define" in command("compile net.safetensors --ir")
+    assert "fmla" in command("compile net.safetensors --assembly --target aarch64")
+    assert not list(Path().glob("*.o"))
+    assert "Phase 1" in command("compile net.safetensors --report -o asked")
+    assert Path("asked.o").exists()
+
+
 def test_a_shape_pins_a_size_of_an_onnx_model(command, need):
     need("onnx")
     NETWORK.save("net.onnx")
@@ -127,6 +144,9 @@ def test_bench_times_three_engines_that_agree(command, need, model, monkeypatch)
         ("run two.safetensors a=x.npy a=x.npy", "twice"),
         ("render net.safetensors -o net.bmp", "net.bmp"),
         ("render two.safetensors --view neurons", "neurons"),
+        ("compile net.safetensors --target z80", "aarch64"),
+        ("compile net.safetensors -o build/", "end the path in a name"),
+        ("compile net.safetensors -o x.npy/net", "x.npy"),
         ("bench net.safetensors --batch 0", "from 1 up"),
         ("bench net.safetensors x.npy --batch 2", "either"),
     ],

@@ -1,4 +1,4 @@
-"""The `fwdgraph` command: look at, draw, run and time a model file."""
+"""The `fwdgraph` command: look at, draw, run, time and compile a model file."""
 
 from __future__ import annotations
 
@@ -58,6 +58,14 @@ def _bench(graph: Graph, options: argparse.Namespace) -> None:
     print(timing_report(graph, options.model, feeds, options.batch, options.threads))
 
 
+def _compile(graph: Graph, options: argparse.Namespace) -> None:
+    explains = options.report or options.ir or options.assembly
+    if explains:
+        print(graph.compile_report(ir=options.ir, assembly=options.assembly, target=options.target))
+    if options.output or not explains:
+        print(*graph.export_c(options.output or options.model.stem, target=options.target), sep="\n")
+
+
 def _one_line(message: str) -> str:
     return f"fwdgraph: error: {' '.join(message.split())}\n"
 
@@ -82,7 +90,7 @@ def _count(text: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="fwdgraph", description="Look at, draw, run and time a model file.")
+    parser = _Parser(prog="fwdgraph", description="Look at, draw, run, time and compile a model file.")
     parser.add_argument("--version", action="version", version=f"fwdgraph {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -123,4 +131,15 @@ def _parser() -> argparse.ArgumentParser:
     timing = command("bench", _bench, "time the model, beside ONNX Runtime if that is installed")
     timing.add_argument("--batch", type=_count, metavar="ROWS", help="rows of random input (default: 1)")
     timing.add_argument("--threads", type=_count, default=1, metavar="N", help="for each engine (default: 1)")
+
+    export = command("compile", _compile, "write an object file and a C header, weights included", fed=False)
+    export.add_argument(
+        "-o", "--output", metavar="PATH", help="write PATH.o and PATH.h (default: MODEL here)"
+    )
+    export.add_argument("--target", default="host", help="host (default), sse2, avx2, avx512 or aarch64")
+    export.add_argument(
+        "--report", action="store_true", help="print what was fused; write files only with -o"
+    )
+    export.add_argument("--ir", action="store_true", help="the report, followed by the LLVM IR")
+    export.add_argument("--assembly", action="store_true", help="the report, followed by the assembly")
     return parser
