@@ -35,6 +35,9 @@ class Bounded(NamedTuple):
     def may_be_zero(self):
         return abs(self.value) <= self.bound
 
+    def is_finite(self):
+        return np.isfinite(self.value).all() and np.isfinite(self.bound).all()
+
     def allows(self, found):
         if self.value.dtype.kind != "f":
             return (found == self.value) | (self.bound > 0)

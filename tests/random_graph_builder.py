@@ -10,8 +10,9 @@ from fwdgraph.ops.movement import patches
 from fwdgraph.shapes import factors, product, resolve
 
 WIDTHS = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 33, 65]
-WIDE = [32, 40, 64, 65, 100, 127, 128, 129, 200]
-ROWS = [0, 1, 1, 2, 3, 5, 7, 8, 13, 17, 25, 49, 97, 300, 777, 1537, 3100]
+WIDE = [32, 40, 64, 65, 100, 127, 128, 129, 200, 300, 784]
+FEW_ROWS = [0, 1, 1, 2, 3, 5, 7, 8]
+MANY_ROWS = [4, 13, 17, 25, 49, 97, 130, 300, 300, 777, 777, 1537, 1601, 3100]
 INTEGERS = ["int64", "int64", "int32", "int16", "int8", "uint8", "uint16", "uint32", "uint64", "bool"]
 SPECIALS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-40, 1e-20, 1e20, -1e30, 88.5, -104, 1000, -1000, 3e9]
 UNARY = """negative abs floor rint exp expm1 log log1p sqrt sin cos tanh erf erfc identity relu relu relu
@@ -42,8 +43,8 @@ class Example:
         self.style = self.pick(["real", "real", "dyadic", "dyadic", "special"])
         self.float = self.pick(["float32", "float32", "float64"])
         self.sizes = [
-            {"batch": self.pick(ROWS), "n": self.pick([1, 2, 3, 5, 9, 17])},
-            {"batch": self.pick(ROWS[:8]), "n": self.pick([0, 1, 1, 2, 2, 3, 4, 8])},
+            {"batch": self.pick(MANY_ROWS), "n": self.pick([1, 2, 3, 5, 9, 17, 33, 70])},
+            {"batch": self.pick(FEW_ROWS), "n": self.pick([0, 1, 1, 2, 2, 3, 4, 8])},
         ]
         self.odd_widths = self.pick([[], [], [], [], ["n"], ["n", "batch"], [1], [1, 2], [0, "n", 1]])
         self.inputs = []
@@ -84,7 +85,7 @@ class Example:
             rest.insert(self.random.randint(0, len(rest)) if self.chance(8) else 0, lead)
             if self.elements(rest) <= MOST_ELEMENTS:
                 return tuple(rest)
-            self.sizes[0]["batch"] //= 2
+            self.sizes[0]["batch"] = (self.sizes[0]["batch"] + 1) // 2
 
     def recent(self):
         return self.pick(self.pool) if self.chance(3) else self.pool[-1]
@@ -117,7 +118,7 @@ class Example:
 
     def leaf(self, *shape, dtype=None):
         """An input, a parameter or a constant."""
-        if self.elements(shape) > MOST_ELEMENTS:
+        if self.elements(shape) > 5 * MOST_ELEMENTS:  # some weights should outgrow the cache
             raise fg.ShapeError("too large")
         dtype = dtype or self.dtype()
         if any(not isinstance(size, int) for size in shape) or self.chance(4):
@@ -175,10 +176,18 @@ def binary(e, x):
 @move(1)
 def power(e, x):
     if x.dtype.kind != "f":
-        return x ** e.pick([0, 1, 2, 3, 5])
+        return x ** e.pick([0, 1, 2, 3, 5, fg.clip(fg.cast(x, "int8"), 0, 9)])
     return (x if e.chance(2) else fg.abs(x) + 0.5) ** e.pick(
         [0, 1, 2, 3, 4, 5, 0.5, -0.5, -1, 1.5, e.partner(x)]
     )
+
+
+@move(1)
+def long_chain(e, x):
+    """More ops than one kernel takes."""
+    for _ in range(e.pick([4, 4, 12, 35])):
+        x = e.pick([fg.add, fg.subtract, fg.maximum])(fg.abs(x), e.pick([1, x, e.pool[-1]]))
+    return x
 
 
 @move(2)

@@ -1,6 +1,7 @@
 """What must hold for a random graph. Each check counts in `tally` how much it could really compare."""
 
 import contextlib
+import pickle
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from oracle import Bounded, Oracle, Refused
 
 import fwdgraph as fg
 from fwdgraph.compiler.target import host_targets
+from fwdgraph.errors import NonFiniteError
 
 STEP = 1e-6
 
@@ -56,6 +58,10 @@ def compare(example, graph, engines, tally, portable=False):
                     has_lost_axis = single_row and node in graph.batched
                     assert_allowed(graph, node, found[None] if has_lost_axis else found, oracle[node])
             except Exception as error:
+                if isinstance(error, NonFiniteError) and not all(
+                    oracle[y].is_finite() for y in graph.outputs
+                ):
+                    continue  # a trainer refuses such a step
                 error.add_note(f"{engine}, {example.style} values, {sizes}\n{listing(graph)}")
                 raise
         tally["outputs"] += len(graph.outputs)
@@ -80,18 +86,50 @@ def check_values(example, target, tally):
     compare(example, example.graph, both_engines(example.graph, target), tally)
 
 
+def loss_and_leaves(graph, *ops):
+    """A scalar made from the last float output, and the float leaves of these `ops` that it depends on."""
+    for y in reversed(graph.outputs):
+        if y.dtype.kind == "f":
+            loss = fg.sum(y * (y + 1))
+            nodes = fg.Graph(loss, graph.inputs).nodes
+            return loss, [node for node in nodes if node.op in ops and node.dtype.kind == "f"]
+    return None, []
+
+
 def check_gradients(example, target, tally):
-    graph = example.graph
-    floats = [node for node in graph.outputs if node.dtype.kind == "f"]
-    leaves = [node for node in graph.nodes if node.op in ("input", "parameter") and node.dtype.kind == "f"]
-    if not floats or not leaves:
+    inputs, (loss, leaves) = example.graph.inputs, loss_and_leaves(example.graph, "input", "parameter")
+    if not leaves:
         return check_values(example, target, tally)
-    loss = fg.sum(floats[-1] * (floats[-1] + 1))
-    leaves = leaves[:4]
-    gradients = fg.Graph([loss, *fg.grad(loss, leaves)], graph.inputs)
-    compare(example, gradients, both_engines(gradients, target), tally)
+    graph = fg.Graph([loss, *fg.grad(loss, leaves)], inputs)
+
+    def backward(*feeds):
+        run = fg.Graph(loss, inputs).forward(*feeds)
+        return run.output, *map(run.backward().__getitem__, leaves)
+
+    compare(example, graph, {**both_engines(graph, target), "backward": backward}, tally)
     with contextlib.suppress(Refused):
-        check_slope(example, gradients, leaves, tally)
+        check_slope(example, graph, leaves, tally)
+
+
+def check_training(example, target, tally):
+    """One step of SGD, for which the weights are state and so cannot be folded or packed."""
+    loss, weights = loss_and_leaves(example.graph, "parameter")
+    if not weights:
+        return check_values(example, target, tally)
+    graph = fg.Graph(loss, example.graph.inputs)
+    stepped = [weight - 0.5 * gradient for weight, gradient in zip(weights, fg.grad(loss, weights))]
+    try:
+        untrained = pickle.dumps(fg.Trainer(graph, fg.SGD(lr=0.5)))
+    except fg.FwdGraphError as error:
+        assert "nothing to train" in str(error)
+        return None
+
+    def step(*feeds):
+        trainer = pickle.loads(untrained)
+        before = np.array(trainer.step(*feeds), loss.dtype)
+        return before, *(trainer.parameters[graph.name_of(weight)] for weight in weights)
+
+    compare(example, fg.Graph([loss, *stepped], graph.inputs), {"trainer": step}, tally)
 
 
 def check_slope(example, graph, leaves, tally):
@@ -144,6 +182,7 @@ CHECKS = {
         for target in host_targets()
         for kind, check in [("values", check_values), ("gradients", check_gradients)]
     },
+    "training": (check_training, "host"),
     "safetensors": (check_round_trip, ".safetensors"),
     "onnx": (check_round_trip, ".onnx"),
 }

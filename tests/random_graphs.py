@@ -23,7 +23,7 @@ from random_graph_checks import CHECKS, check
 from tqdm import tqdm
 
 # Gradients take the longest to compile, so the other checks come round twice as often.
-ROTATION = [*CHECKS, *(name for name in CHECKS if not name.startswith("gradients"))]
+ROTATION = [*CHECKS, *(name for name in CHECKS if not name.startswith(("gradients", "training")))]
 GRAPHS_PER_PROCESS = 500
 SECONDS_PER_GRAPH = 60
 

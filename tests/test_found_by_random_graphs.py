@@ -10,3 +10,8 @@ def test_an_index_that_is_broadcast_collects_every_gradient(engine):
     gradient = fg.grad(fg.take(table, fg.broadcast_to(at, 8)), table, upstream)
     found = engine(fg.Graph(gradient, [table, at, upstream]))(np.zeros(3), 1, np.arange(8))
     assert found.tolist() == [0, 28, 0]
+
+
+def test_an_index_that_is_broadcast_to_no_rows_picks_nothing(engine):
+    x = fg.input("x", "batch")
+    assert engine(fg.Graph(fg.take(x, fg.broadcast_to(0, "batch"))))(np.zeros(0)).shape == (0,)

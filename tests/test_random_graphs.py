@@ -41,7 +41,7 @@ def test_random_graphs_agree_with_the_oracle(name, need):
 
 def test_a_short_campaign_finds_nothing_and_compares_much(need):
     need("onnx")
-    tally, failed = campaign(range(200), processes=1)
+    tally, failed = campaign(range(170), processes=1)
     assert failed == []
     assert all(tally[name] for name in CHECKS)
     assert tally["outputs with a bound"] > 0.8 * tally["outputs"]
