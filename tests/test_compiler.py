@@ -87,7 +87,7 @@ def test_a_residual_a_shared_value_and_a_mean_over_the_batch(target):
 @each_target
 @pytest.mark.parametrize("spoiler", [1.0, np.inf, np.nan])
 def test_skipping_zeros_changes_nothing(target, spoiler):
-    first, second = normal(203, 90), normal(90, 75)
+    first, second = normal(203, 190), normal(190, 55)
     second[4, 2] = spoiler
     predict = fg.Graph(fg.relu(fg.input("x", ("batch", 203)) @ first) @ second).compile(target=target)
     for rows in ROWS:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -15,8 +14,9 @@ from fwdgraph.compiler.target import Target
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 
-# Held across a fork, so that a child never inherits LLVM in the middle of another thread's work.
-_lock = threading.RLock()
+# llvmlite's own lock, which it also takes to free an object. It is held across a fork, so that a child never
+# inherits LLVM in the middle of another thread's work.
+_lock = llvm.ffi.lib._lock._lock
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 

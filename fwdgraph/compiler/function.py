@@ -9,6 +9,7 @@ import struct
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any, NoReturn
 
 import numpy as np
@@ -139,6 +140,8 @@ class Compiled(bytearray):
                 raise FeedError(f"{what}, got a read-only one")
             if place.shape != shape or place.dtype.newbyteorder("=") != node.dtype:
                 raise FeedError(f"{what}, got {place.dtype} {show(place.shape)}")
+        if any(np.shares_memory(a, b) for a, b in combinations(places, 2)):
+            raise FeedError("the arrays in out= overlap each other")
 
     def _compute(self, feeds: Feeds, places: Sequence[Array] = ()) -> Any:
         plan, arrays = self.plan, feeds.arrays

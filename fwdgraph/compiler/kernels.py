@@ -10,18 +10,18 @@ import numpy as np
 
 from fwdgraph.arrays import DType
 from fwdgraph.compiler.fusion import Group, is_fusible
-from fwdgraph.compiler.plan import ROWS, Access, Instruction, Kernel, Loop, Matmul, Store, cost, guess
+from fwdgraph.compiler.plan import ROWS, SPAN, Access, Instruction, Kernel, Loop, Matmul, Store, cost, guess
 from fwdgraph.compiler.rewrites import is_known, number_in
 from fwdgraph.compiler.target import Target
 from fwdgraph.compiler.tiling import Tiling, is_tiled
 from fwdgraph.compiler.views import View, Views, merged_axes
 from fwdgraph.node import Kind, Node
-from fwdgraph.ops.leaves import INPUT
 from fwdgraph.ops.movement import starts
 from fwdgraph.ops.reductions import reduced_shape
 from fwdgraph.shapes import Shape, Size, product, replace_axis, substitute
 
-LONGEST_SPARSE_DEPTH = 4096
+_DEEPEST_SPARSE = 8192  # a sparse sum is taken in one run, so its rounding error grows with its depth
+_OFTEN_ZERO = ("input", "maximum", "where")
 
 
 class Context(NamedTuple):
@@ -30,6 +30,7 @@ class Context(NamedTuple):
     target: Target
     stored: Container[Node]  # needed outside the group that computes it
     tile_local: Container[Node]  # held for one tile at a time
+    state: Container[Node]  # a trainer's weights: if they are not finite, the step fails anyway
 
 
 class Step(NamedTuple):
@@ -121,7 +122,7 @@ def _matmul(group: Group, context: Context) -> Step:
     lanes = target.lanes(node.dtype)
     packed = is_known(right) and product(right.shape[:-2]) == 1 and 0 not in right.shape
     panel = lanes * (4 if target.registers > 16 else 2)
-    skips = _skips_zeros_up_to(draft.views[0], right, lanes) if packed else 0
+    skips = _skips_zeros(node, context)
     kernel = Matmul(extents, draft.accesses(strides), *draft.instructions(), panel, packed, skips)
     return Step(group.phase, kernel, draft.views)
 
@@ -133,17 +134,19 @@ def _with_new_axis(view: View, at: int) -> View:
     )
 
 
-def _skips_zeros_up_to(a: View, b: Node, lanes: int) -> int:
-    """Zeros are likely in inputs and after a ReLU. Skipping them is exact only against finite weights."""
-    depth, columns = map(guess, b.shape[-2:])
-    worthwhile = 32 <= depth <= LONGEST_SPARSE_DEPTH and columns > lanes and depth * columns >= 4096
-    if not (
-        worthwhile and b.dtype.kind == "f" and a.strides[-1] == 1 and np.isfinite(b.attrs["value"]).all()
-    ):
-        return 0
-    if a.base.operation is INPUT and depth >= 128:
-        return 8  # the rows of an input tend to have their zeros in the same places
-    return 1 if a.base.op == "maximum" else 0
+def _skips_zeros(node: Node, context: Context) -> bool:
+    """Zeros are likely in inputs, and after a ReLU or its gradient. Skipping them is exact only against
+    finite weights, since 0 times infinity is NaN."""
+    a, b = (context.views[each] for each in node.inputs)
+    depth, columns = b.shape[-2:]
+    if not (isinstance(depth, int) and isinstance(columns, int) and node.dtype.kind == "f"):
+        return False
+    large = SPAN <= depth <= _DEEPEST_SPARSE and columns > 2 * context.target.lanes(node.dtype)
+    if not (large and depth * columns >= 8192 and a.strides[-1] == 1 and a.base.op in _OFTEN_ZERO):
+        return False
+    if is_known(b.base):
+        return bool(np.isfinite(b.base.attrs["value"]).all())
+    return (context.views[b.base.inputs[0]].base if b.base.op == "copy" else b.base) in context.state
 
 
 class _Draft:
@@ -245,9 +248,13 @@ class _Draft:
 
 def _price(loop: Loop, axis: int, target: Target) -> float:
     """Roughly, the instructions per element if vectors run along `axis`."""
-    if any(
-        each.indexed_by and loop.operands[each.indexed_by[0]].strides[axis] != 0 for each in loop.operands
-    ):
+    indices = [loop.operands[each.indexed_by[0]] for each in loop.operands if each.indexed_by]
+    stored = [loop.operands[store.operand] for store in loop.stores if not store.reduction]
+    # All lanes must share one index, and no two may write to one place.
+    clash = any(each.strides[axis] != 0 for each in indices) or any(
+        each.strides[axis] == 0 for each in stored
+    )
+    if clash and loop.extents[axis] != 1:
         return math.inf
     extent = max(guess(loop.extents[axis]), 1)
     vectors = math.ceil(extent / min(target.lanes(instruction.dtype) for instruction in loop.body))

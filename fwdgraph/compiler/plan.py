@@ -18,6 +18,9 @@ ROWS = ""
 
 ALIGNMENT = 64
 
+SPAN = 64
+"""A matmul looks for zeros in this many elements at once."""
+
 Sum: TypeAlias = tuple[Size, ...]
 
 
@@ -81,7 +84,7 @@ class Matmul(NamedTuple):
     stores: tuple[Store, ...]
     panel: int  # how many columns are computed at once
     packed: bool  # operand 1 is stored panel after panel, each padded to whole vectors
-    skips_zeros_up_to: int  # blocks of at most this many rows look for zeros in operand 0
+    skips_zeros: bool  # in operand 0, whenever it has enough of them
 
 
 Kernel: TypeAlias = Loop | Matmul

@@ -52,7 +52,7 @@ def make_program(graph: Graph, target: Target, stateful: Stateful | None = None)
     for now, then, offset in zip(state, next_state, Layout(updates).offsets.values()):
         homes[now], homes[then] = (Region.STATE, offset), (Region.NEXT_STATE, offset)
     stored, tile_local = _stored_nodes(groups, results, views, tiling)
-    context = Context(views, tiling, target, stored, tile_local)
+    context = Context(views, tiling, target, stored, tile_local, set(state))
     steps = sorted(
         (step for group in groups for step in steps_of(group, context)), key=lambda step: step.phase
     )
@@ -74,7 +74,7 @@ def make_program(graph: Graph, target: Target, stateful: Stateful | None = None)
         phases=phases,
         scratch=tuple(substitute(size, {ROWS: tile}) for size in memory.blocks),
         nonempty=_nonempty_sizes(nodes),
-        work=added(substitute(_work(step), {ROWS: batch or 1}) for step in steps),
+        work=added(substitute(term, {ROWS: batch or 1}) for step in steps for term in _work(step)),
         divisible=tiling.rows_stay_apart
         and all(port.batched for port in ports[len(inputs) :])
         and not any(tiling.has_rows(port.shape[port.batched :]) for port in ports),
@@ -110,10 +110,12 @@ def _nonempty_sizes(nodes: list[Node]) -> tuple[Size, ...]:
     )
 
 
-def _work(step: Step) -> Size:
+def _work(step: Step) -> list[Size]:
+    """Writing counts too, so that a call whose sizes would overflow is refused even if it sums nothing."""
     kernel = step.kernel
     each = 1 if isinstance(kernel, Matmul) else 4 + sum(cost(instruction.op) for instruction in kernel.body)
-    return product([each, *kernel.extents])
+    written = (product(step.operands[store.operand].base.shape) for store in kernel.stores)
+    return [product([each, *kernel.extents]), *written]
 
 
 def _tile(memory: _Memory, tiling: Tiling) -> int:

@@ -49,9 +49,7 @@ def share_rows(compute: Callable[[slice], bool], rows: int, tile: int, work: int
 
     helpers = []
     try:
-        with contextlib.suppress(
-            RuntimeError
-        ):  # no thread starts while Python shuts down: this one does it all
+        with contextlib.suppress(RuntimeError):  # no thread starts while Python shuts down
             for _ in range(min(threads, tiles) - 1):
                 helpers.append(_pool(os.getpid()).submit(work_through))
         succeeded = work_through()

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from fwdgraph.arrays import FLOAT32, FLOAT64
 from fwdgraph.compiler.emit.values import Value, Variable
 
 T = TypeVar("T")
+
+_fma = Value.times_plus
 
 # The first part of each constant has so few bits that its product with a small integer is exact.
 _LN2 = ((0.693359375, -2.1219444005469057e-4), (0.6931471803691238, 1.9082149292705877e-10))
@@ -49,10 +51,6 @@ def _bias(x: Value) -> int:
 
 def _bits(x: Value) -> Value:
     return x.bits_as(np.dtype(f"i{x.dtype.itemsize}"))
-
-
-def _fma(a: Value, b: Any, c: Any) -> Value:
-    return a.call("fmuladd", b, c)
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

@@ -2,7 +2,6 @@
 
 for each group of columns whose weights fit in the cache:
     for each block of rows:
-        list the depths at which some row is not zero        (if zeros are likely)
         for each panel of columns:
             for each depth:  sums[row][vector] += a[row, depth] * b[depth, vector]
             run the epilogue on the sums, and store
@@ -10,198 +9,136 @@ for each group of columns whose weights fit in the cache:
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from fwdgraph.arrays import BOOL, INT64
-from fwdgraph.compiler.emit.cursor import ONE_LANE, Cursor, Frame, Lanes
+from fwdgraph.compiler.emit.cursor import Cursor, Frame, Lanes
 from fwdgraph.compiler.emit.elementwise import evaluate
-from fwdgraph.compiler.emit.values import BYTE, Index, Value, Variable, rounded_down
+from fwdgraph.compiler.emit.values import Index, Value, Variable, rounded_down
 from fwdgraph.compiler.plan import Matmul, guess
 from fwdgraph.compiler.target import CACHE_BYTES
 
-_ROWS, _COLUMNS, _DEPTH = -3, -2, -1
-_A, _B = 0, 1
-_SUMS_IN_FLIGHT = 8  # two FMA units, each with a latency of four cycles
+ROWS, COLUMNS, DEPTH = -3, -2, -1
+A, B = 0, 1
+SUMS_IN_FLIGHT = 8  # two FMA units, each with a latency of four cycles
 _LONGEST_RUN = 2048  # deeper sums are taken in parts, which keeps their rounding error small
 
-_DEPTH_TYPE = np.dtype("uint32")
-_SET_BITS = bytes(bit for mask in range(256) for bit in sorted(range(8), key=lambda bit: ~mask >> bit & 1))
+
+class Block(NamedTuple):
+    """Some rows of the product, by some vectors of columns."""
+
+    rows: list[Cursor]
+    column: Index
+    vectors: list[Lanes]
+
+    @property
+    def size(self) -> int:
+        return len(self.rows) * len(self.vectors)
+
+    def across(self, row: Cursor) -> list[Cursor]:
+        start = row.moved(COLUMNS, self.column)
+        return [start.moved(COLUMNS, at * lanes.width, lanes) for at, lanes in enumerate(self.vectors)]
 
 
-class _Depths(NamedTuple):
-    """The depths to sum over: the first `length`, or the first `length` entries of a list."""
-
-    length: Index
-    listed: Value | None = None
-
-
-def emit_matmul(frame: Frame, kernel: Matmul) -> None:
-    for cursor in Cursor.at_start(frame, _COLUMNS).nest(range(len(kernel.extents) + _ROWS)):
-        _Emitter(frame, kernel).emit(cursor)
-
-
-class _Emitter:
+class Product:
     def __init__(self, frame: Frame, kernel: Matmul) -> None:
-        self.code, self.kernel = frame.code, kernel
-        self.dtype = kernel.operands[_A].dtype
+        self.frame, self.code, self.kernel = frame, frame.code, kernel
+        self.dtype = kernel.operands[A].dtype
         self.lanes = frame.target.lanes(self.dtype)
-        self.rows, self.columns, self.depth = map(frame.size, kernel.extents[-3:])
-        widest = -(-min(kernel.panel, guess(kernel.extents[_COLUMNS])) // self.lanes)
-        # Besides the sums, the registers hold a row of b, an element of a, and without FMA a product.
-        self.height = min(8, (frame.target.registers - widest - 2) // widest)
-        self.accumulates = kernel.stores[0].accumulates
-        self.list = (
-            self.code.stack(_DEPTH_TYPE, guess(kernel.extents[_DEPTH]) + 8)
-            if kernel.skips_zeros_up_to
-            else None
-        )
+        self.rows, self.columns, self.depth = map(frame.size, kernel.extents[ROWS:])
+        self.zero = self.code.constant(0, self.dtype, self.lanes)
+
+    def matrices(self) -> Iterator[Cursor]:
+        return Cursor.at_start(self.frame, COLUMNS).nest(range(len(self.kernel.extents) + ROWS))
 
     def emit(self, cursor: Cursor) -> None:
-        panel_bytes = self.kernel.panel * self.dtype.itemsize * max(guess(self.kernel.extents[_DEPTH]), 1)
-        group = self.kernel.panel * max(1, CACHE_BYTES // 2 // panel_bytes)
+        panel = self.kernel.panel
+        panel_bytes = panel * self.dtype.itemsize * max(guess(self.kernel.extents[DEPTH]), 1)
+        group = panel * max(1, CACHE_BYTES // 2 // panel_bytes)
         for first in self.code.range(0, self.columns, group):
             stop = self.code.smaller(first + group, self.columns)
             for row, height in self._row_blocks():
-                rows = [cursor.moved(_ROWS, row).moved(_ROWS, below) for below in range(height)]
-                sparse = height <= self.kernel.skips_zeros_up_to
-                depths = self._nonzero_depths(rows) if sparse else _Depths(self.depth)
-                for column, vectors in self._panels(first, stop):
-                    self._block(rows, column, vectors, depths)
+                top = cursor.moved(ROWS, row)
+                rows = [top.moved(ROWS, below) for below in range(height)]
+                for column, vectors in self.strips(first, stop, panel):
+                    block = Block(rows, column, vectors)
+                    self.finish(block, self._whole_sums(block))
 
     def _row_blocks(self) -> Iterator[tuple[Index, int]]:
-        code, rows, height = self.code, self.rows, self.height
+        code, rows = self.code, self.rows
+        widest = -(-min(self.kernel.panel, guess(self.kernel.extents[COLUMNS])) // self.lanes)
+        # Besides the sums, the registers hold a row of b, an element of a, and without FMA a product.
+        height = min(8, (self.frame.target.registers - widest - 2) // widest)
         whole = rounded_down(rows, height)
         if isinstance(rows, int):
             yield from ((row, height) for row in code.range(0, whole, height))
             yield from [(whole, rows % height)] if rows % height else []
             return
-        if not self.accumulates:  # a last block may overlap the one before it, and repeat a few rows
+        if not self.kernel.stores[0].accumulates:  # a last block may overlap the one before, and repeat rows
             whole = ((rows - whole > 2) & (rows > height)).choose(rows, whole)
         yield from ((code.smaller(row, rows - height), height) for row in code.range(0, whole, height))
         yield from ((row, 1) for row in code.range(whole, rows))
 
-    def _panels(self, first: Index, stop: Index) -> Iterator[tuple[Index, list[Lanes]]]:
-        code, panel, lanes, columns = self.code, self.kernel.panel, self.lanes, self.columns
-        whole = rounded_down(columns, panel)
-        for column in code.range(first, code.smaller(stop, whole), panel):
-            yield column, [Lanes(lanes, lanes)] * (panel // lanes)
+    def strips(self, first: Index, stop: Index, width: int) -> Iterator[tuple[Index, list[Lanes]]]:
+        """The columns from `first` to `stop`, `width` at a time: where each strip begins, and its vectors."""
+        code, lanes, columns = self.code, self.lanes, self.columns
+        whole = rounded_down(columns, width)
+        for column in code.range(first, code.smaller(stop, whole), width):
+            yield column, [Lanes(lanes, lanes)] * (width // lanes)
         if not isinstance(columns, int):
             for column in code.range(whole, stop, lanes):
                 yield column, [Lanes(lanes, code.smaller(stop - column, lanes))]
-        elif left := columns % panel:
-            for _ in code.range(whole, stop, panel):
+        elif left := columns % width:
+            for _ in code.range(whole, stop, width):
                 yield whole, [Lanes(lanes, min(lanes, left - at)) for at in range(0, left, lanes)]
 
-    def _nonzero_depths(self, rows: list[Cursor]) -> _Depths:
-        code, listed, depth = self.code, self.list, self.depth
-        assert listed is not None and isinstance(depth, int)
-        table, count = code.data("set_bits", _SET_BITS), Variable(code.index(0))
-        width = max(self.lanes, 8)
+    def _whole_sums(self, block: Block) -> list[Value]:
+        if isinstance(self.depth, int) and self.depth <= _LONGEST_RUN:
+            return self._sums(block, 0, self.depth)
+        totals = [Variable(self.zero) for _ in range(block.size)]
+        for start in self.code.range(0, self.depth, _LONGEST_RUN):
+            parts = self._sums(block, start, self.code.smaller(start + _LONGEST_RUN, self.depth))
+            for total, part in zip(totals, parts):
+                total.set(total.get() + part)
+        return [total.get() for total in totals]
 
-        def append(start: Index, lanes: Lanes) -> None:
-            places = (row._replace(vector_axis=_DEPTH).moved(_DEPTH, start, lanes) for row in rows)
-            integer = np.dtype(f"i{self.dtype.itemsize}")
-            bits = functools.reduce(operator.or_, (place.load(_A).bits_as(integer) for place in places))
-            mask = (bits << 1).to(BOOL).as_bit_mask()  # the shift drops the sign of -0.0
-            for at in range(0, width, 8):
-                eight = (mask >> at) & 255
-                found = table.at(eight * 8).load(BYTE, 8).to(_DEPTH_TYPE) + code.index(start + at).to(
-                    _DEPTH_TYPE
-                )
-                listed.at(count.get(), _DEPTH_TYPE).store(found)
-                count.set(count.get() + eight.call("ctpop"))
-
-        for start in code.range(0, depth - depth % width, width):
-            append(start, Lanes(width, width))
-        if depth % width:
-            append(depth - depth % width, Lanes(width, depth % width))
-        return _Depths(count.get(), listed)
-
-    def _block(self, rows: list[Cursor], column: Index, vectors: list[Lanes], depths: _Depths) -> None:
-        code, kernel = self.code, self.kernel
-        places = [
-            row.moved(_COLUMNS, column).moved(_COLUMNS, at * self.lanes, lanes)
-            for row in rows
-            for at, lanes in enumerate(vectors)
-        ]
-        zero = code.constant(0, self.dtype, self.lanes)
-        if depths.listed is not None or (
-            guess(kernel.extents[_DEPTH]) <= _LONGEST_RUN and isinstance(self.depth, int)
-        ):
-            sums = self._sums(rows, places[: len(vectors)], column, depths, 0, depths.length)
-        else:
-            totals = [Variable(zero) for _ in places]
-            for start in code.range(0, depths.length, _LONGEST_RUN):
-                stop = code.smaller(start + _LONGEST_RUN, depths.length)
-                for total, part in zip(
-                    totals, self._sums(rows, places[: len(vectors)], column, depths, start, stop)
-                ):
-                    total.set(total.get() + part)
-            sums = [total.get() for total in totals]
-        for place, value in zip(places, sums):
-            values = evaluate(kernel.body, place, value)
-            for store in kernel.stores:
-                result = values[store.instruction]
-                place.store(
-                    store.operand, result + place.load(store.operand) if store.accumulates else result
-                )
-
-    def _sums(
-        self,
-        rows: list[Cursor],
-        vectors: list[Cursor],
-        column: Index,
-        depths: _Depths,
-        start: Index,
-        stop: Index,
-    ) -> list[Value]:
-        """The products from `start` to `stop`. A small block splits each sum, to keep the FMA units busy."""
-        code, size = self.code, len(rows) * len(vectors)
-        splits = max(1, min(_SUMS_IN_FLIGHT // size, guess(self.kernel.extents[_DEPTH]) // 4))
-        sums = [
-            [Variable(code.constant(0, self.dtype, self.lanes)) for _ in range(size)] for _ in range(splits)
-        ]
-
-        def add_terms(step: Index, totals: list[Variable]) -> None:
-            depth = (
-                step
-                if depths.listed is None
-                else depths.listed.at(step, _DEPTH_TYPE).load(_DEPTH_TYPE).to(INT64)
-            )
-            b = self._row_of_b(vectors, column, depth)
-            for at, row in enumerate(rows):
-                a = row.moved(_DEPTH, depth, ONE_LANE).load(_A).splat(self.lanes)
-                for total, weights in zip(totals[at * len(b) :], b):
-                    total.set(
-                        a.call("fmuladd", weights, total.get())
-                        if a.dtype.kind == "f"
-                        else a * weights + total.get()
-                    )
-
+    def _sums(self, block: Block, start: Index, stop: Index) -> list[Value]:
+        """A small block splits each sum, to keep the FMA units busy."""
+        splits = max(1, min(SUMS_IN_FLIGHT // block.size, guess(self.kernel.extents[DEPTH]) // 4))
+        sums = [[Variable(self.zero) for _ in range(block.size)] for _ in range(splits)]
         whole = start + rounded_down(stop - start, splits)
-        for step in code.range(start, whole, splits):
+        for depth in self.code.range(start, whole, splits):
             for split in range(splits):
-                add_terms(step + split, sums[split])
-        for step in code.range(whole, stop) if splits > 1 else ():
-            add_terms(step, sums[0])
+                self.add_terms(block, depth + split, sums[split])
+        for depth in self.code.range(whole, stop) if splits > 1 else ():
+            self.add_terms(block, depth, sums[0])
         return [_pairwise_sum([each.get() for each in parts]) for parts in zip(*sums)]
 
-    def _row_of_b(self, vectors: list[Cursor], column: Index, depth: Index) -> list[Value]:
+    def add_terms(self, block: Block, depth: Index, sums: list[Variable]) -> None:
+        b = self._row_of_b(block, depth)
+        for at, row in enumerate(block.rows):
+            a = row.moved(DEPTH, depth).load(A).splat(self.lanes)
+            for total, weights in zip(sums[at * len(b) :], b):
+                total.set(a.times_plus(weights, total.get()))
+
+    def _row_of_b(self, block: Block, depth: Index) -> list[Value]:
         if not self.kernel.packed:
-            return [vector.moved(_DEPTH, depth).load(_B) for vector in vectors]
-        row = (
-            vectors[0]
-            .frame.pointers[_B]
-            .at(column * self.depth + depth * (len(vectors) * self.lanes), self.dtype)
-        )
-        return [
-            row.at(at * self.lanes, self.dtype).load(self.dtype, self.lanes) for at in range(len(vectors))
-        ]
+            return [place.load(B) for place in block.across(block.rows[0].moved(DEPTH, depth))]
+        vectors, width = [], len(block.vectors) * self.lanes
+        for start in range(0, width, self.kernel.panel):
+            panel_width = min(self.kernel.panel, width - start)
+            panel = self.frame.pointers[B].at((block.column + start) * self.depth, self.dtype)
+            row = panel.at(depth * panel_width, self.dtype)
+            vectors += [row.at(at, self.dtype) for at in range(0, panel_width, self.lanes)]
+        return [vector.load(self.dtype, self.lanes) for vector in vectors]
+
+    def finish(self, block: Block, sums: list[Value]) -> None:
+        places = (place for row in block.rows for place in block.across(row))
+        for place, total in zip(places, sums):
+            values = evaluate(self.kernel.body, place, total)
+            for operand, instruction, _, accumulates in self.kernel.stores:
+                value = values[instruction]
+                place.store(operand, value + place.load(operand) if accumulates else value)
 
 
 def _pairwise_sum(terms: list[Value]) -> Value:

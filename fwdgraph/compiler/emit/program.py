@@ -11,7 +11,7 @@ from typing import Any
 from fwdgraph.arrays import BOOL, FLOAT64, INT64
 from fwdgraph.compiler.emit.cursor import Frame, size_of
 from fwdgraph.compiler.emit.loops import emit_loop
-from fwdgraph.compiler.emit.matmul import emit_matmul
+from fwdgraph.compiler.emit.sparse import emit_matmul
 from fwdgraph.compiler.emit.values import INT32, POINTER, Code, Index, Value, Variable
 from fwdgraph.compiler.plan import ALIGNMENT, ROWS, Call, Kernel, Matmul, Plan, Region, added, can_fail
 from fwdgraph.compiler.target import Target

@@ -103,6 +103,14 @@ class Value:
         arguments = [self, *map(self.like, others)]
         return self.code.call(f"llvm.{intrinsic}.{self.type_name}", self.dtype, *arguments, lanes=self.lanes)
 
+    def times_plus(self, factor: Any, term: Any) -> Value:
+        """In one instruction, with one rounding, where the processor has it."""
+        return self.call("fmuladd", factor, term) if self.dtype.kind == "f" else self * factor + term
+
+    def shifted_down(self, count: Index) -> Value:
+        """As `>>`, but with zeros coming in whatever the sign."""
+        return self.holding(self.code.builder.lshr(self.ir, self.like(count).ir))
+
     @property
     def type_name(self) -> str:
         element = f"{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
@@ -301,18 +309,29 @@ class Code:
         if isinstance(start, int) and isinstance(stop, int) and len(range(start, stop, step)) < 2:
             yield from range(start, stop, step)
             return
-        first = self.index(start)
-        with self.when(first < stop):
+        yield from self._loop(
+            self.index(start), lambda counter: counter < stop, lambda counter: counter + step
+        )
+
+    def set_bits(self, mask: Value) -> Iterator[Value]:
+        """The position of each bit that is set, from the lowest."""
+        for left in self._loop(mask, lambda left: left.to(BOOL), lambda left: left & (left - 1)):
+            yield self.call("llvm.cttz.i64", INT64, left, self.constant(True, BOOL))
+
+    def _loop(
+        self, first: Value, goes_on: Callable[[Value], Value], advance: Callable[[Value], Value]
+    ) -> Iterator[Value]:
+        with self.when(goes_on(first)):
             before, body = self.builder.block, self.function.append_basic_block()
             self.builder.branch(body)
             self.builder.position_at_end(body)
-            counter = self.builder.phi(first.ir.type)
-            yield first.holding(counter)
-            following = first.holding(counter) + step
-            counter.add_incoming(first.ir, before)
-            counter.add_incoming(following.ir, self.builder.block)
+            counter = first.holding(self.builder.phi(first.ir.type))
+            yield counter
+            following = advance(counter)
+            counter.ir.add_incoming(first.ir, before)
+            counter.ir.add_incoming(following.ir, self.builder.block)
             done = self.function.append_basic_block()
-            self.builder.cbranch((following < stop).ir, body, done)
+            self.builder.cbranch(goes_on(following).ir, body, done)
             self.builder.position_at_end(done)
 
 
