@@ -68,9 +68,17 @@ def test_weights_are_parameters_and_statistics_are_not(file, constants, data_dir
 def test_masks_and_scalars_are_not_trained():
     text = """(float[N, 2, 2] x) => (float[N, 2, 2] y) {
         a = MatMul(x, W) b = Mul(a, factor) c = Add(b, hidden)
-        d = Mul(c, kept) e = Mul(d, gain) y = Add(e, shift)}"""
+        d = Mul(c, kept) e = Mul(d, gain) f = Add(e, shift) y = Add(f, eps)}"""
     masks = {"hidden": np.float32([[0, -np.inf], [0, 0]]), "kept": np.tri(2, dtype="float32")}
-    made = model(text, W=(2, 2), factor=np.float32(2), gain=np.ones(2, "float32"), shift=(2,), **masks)
+    made = model(
+        text,
+        W=np.eye(2, dtype="float32"),
+        eps=np.float32([1e-5]),
+        factor=np.float32(2),
+        gain=np.ones(2, "float32"),
+        shift=(2,),
+        **masks,
+    )
     assert set(fg.from_onnx(made).parameters) == {"W", "gain", "shift"}
 
 
@@ -158,6 +166,7 @@ def test_an_opset_outside_the_range_is_refused(opset):
         ("z = Relu(x)", "no tensor 'y'"),
         ("y = Relu(z) z = Relu(y)", "cycle"),
         ("y = Relu(x, x)", "Relu 'y'.*2 inputs"),
+        ('y = Add(x, "")', "Add 'y'.*is missing"),
         ("y = Concat(x, x)", "Concat 'y'.*axis"),
         ("y = Softmax<axis=5>(x)", "Softmax 'y'.*no axis 5"),
         ("y = MatMul(x, x)", r"MatMul 'y' of \(2, 3\) and \(2, 3\)"),
@@ -220,3 +229,10 @@ def test_onnx_loads_only_on_first_use():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
     assert "fwdgraph" in loaded and not {"onnx", "torch", "sklearn"} & set(loaded)
+
+
+def test_a_constant_too_large_to_work_out_at_import_stays_in_the_graph():
+    nodes = "c = ConstantOfShape<value=float[1] {2}>(shape) s = ReduceMax(c) y = Add(x, s)"
+    graph = fg.from_onnx(model(f"(float[1] x) => (y) {{{nodes}}}", shape=[6000, 6000]))
+    assert graph["c"].op == "broadcast_to"
+    assert graph.forward([1]).output.item() == 3

@@ -1,6 +1,7 @@
 """Single operators: ONNX's own node cases, and the options that those leave out against ONNX Runtime."""
 
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ pytest.importorskip("onnx")
 
 from onnx_models import assert_same, model, normal, runtime_outputs
 from onnx_node_cases import node_cases, outcome
+
+from fwdgraph.interop.onnx.rules import RULES
 
 
 @pytest.mark.parametrize(("compiled", "every"), [(False, 1), (True, 11)], ids=["executor", "compiled"])
@@ -97,6 +100,7 @@ def test_options_of_recurrent_operators(node, need):
         (10, "y = Resize(x, scales)"),
         (10, 'y = Resize<mode="linear">(x, scales)'),
         (11, 'y = Conv<auto_pad="SAME_LOWER", strides=[2, 2], group=2>(x, K)'),
+        (13, 'y = Resize<nearest_mode="floor">(x, "", uneven)'),
         (11, "y = Conv<pads=[0, 1, 2, 0], group=2>(x, K)"),
         (11, "y = ConvTranspose<pads=[0, 1, 2, 0], strides=[2, 1], dilations=[1, 2], group=2>(x, K)"),
         (11, 'y = ConvTranspose<auto_pad="SAME_UPPER", strides=[2, 2]>(x, K)'),
@@ -110,6 +114,7 @@ def test_options_of_recurrent_operators(node, need):
 def test_older_opsets_and_uneven_options(opset, nodes, need):
     need("onnxruntime")
     stored = {"K": (4, 2, 2, 3), "scales": np.float32([1, 1, 0.7, 2.5]), "four": 4, "pair": (2,)}
+    stored["uneven"] = np.float32([1, 1, 0.6, 0.6])
     made, x = model(f"(float[N, 4, 5, 6] x) => (y) {{{nodes}}}", opset, **stored), normal(2, 4, 5, 6)
     assert_same(fg.from_onnx(made).forward(x).outputs, runtime_outputs(made, x))
 
@@ -161,3 +166,9 @@ def test_a_loop_without_a_known_end_is_refused(condition, message):
     text = f'(float x) => (y) {{y = Loop<body = {body}>("", yes, x)}}'
     with pytest.raises(fg.ModelError, match=message):
         fg.from_onnx(model(text, yes=True))
+
+
+def test_the_docs_list_the_operators():
+    page = (Path(__file__).parents[1] / "docs" / "importing.md").read_text(encoding="utf-8")
+    rows = page.partition("| Family | Operators |\n|---|---|\n")[2].partition("\n\n")[0].splitlines()
+    assert sorted(name for row in rows for name in row.split("|")[2].split()) == sorted(RULES)

@@ -10,7 +10,7 @@ import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
-from fwdgraph.errors import ModelError
+from fwdgraph.errors import FwdGraphError, ModelError
 from fwdgraph.graph import Graph
 
 
@@ -23,4 +23,9 @@ def from_onnx(model: Any, shapes: Mapping[str, Any] | None = None) -> Graph:
         raise ModelError("reading ONNX needs the package onnx: pip install 'fwdgraph[onnx]'")
     from fwdgraph.interop.onnx import builder, reading  # these load onnx, which is slow and optional
 
-    return builder.build(reading.read(model), shapes)
+    try:
+        return builder.build(reading.read(model), shapes)
+    except FwdGraphError:
+        raise
+    except reading.SIGNS_OF_DAMAGE as error:
+        raise ModelError(f"the model is damaged: {error}") from error

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -18,6 +18,7 @@ from fwdgraph.graph import Graph
 from fwdgraph.interop.onnx import reading
 from fwdgraph.interop.onnx.batch import require_separate_rows
 from fwdgraph.interop.onnx.inputs import Inputs, SizeConflict
+from fwdgraph.interop.onnx.limits import Budget
 from fwdgraph.interop.onnx.rules import Context, Rule, find_rule
 from fwdgraph.interop.onnx.scopes import scope_of
 from fwdgraph.interop.onnx.sizes import MOVERS, Operands, fold_sizes
@@ -39,6 +40,14 @@ class _Restart(Exception):
     """The shape of an input was narrowed, so the nodes built so far are out of date."""
 
 
+class Job(NamedTuple):
+    """What the builders of a graph and of its subgraphs share."""
+
+    inputs: Inputs
+    opsets: Mapping[str, int]
+    budget: Budget
+
+
 def build(model: onnx.ModelProto, shapes: Mapping[str, Any] | None) -> Graph:
     check_support(model)
     graph, opsets = model.graph, reading.opsets(model)
@@ -53,9 +62,8 @@ def build(model: onnx.ModelProto, shapes: Mapping[str, Any] | None) -> Graph:
     weights = find_weights(graph, nodes, stored)
     while True:  # each restart removes one free size
         fed = inputs.nodes()
-        builder = Builder(
-            inputs, opsets, {**stored, **{each.name: each for each in fed}}, weights, named=True
-        )
+        values: dict[str, Value] = {**stored, **{each.name: each for each in fed}}
+        builder = Builder(Job(inputs, opsets, Budget()), values, weights, named=True)
         with suppress(_Restart):
             builder.add_all(nodes)
             return Graph([builder.node(each.name) for each in graph.output], fed)
@@ -64,15 +72,8 @@ def build(model: onnx.ModelProto, shapes: Mapping[str, Any] | None) -> Graph:
 class Builder:
     """Imports one graph. A subgraph gets a builder of its own, whose nodes have no names."""
 
-    def __init__(
-        self,
-        inputs: Inputs,
-        opsets: Mapping[str, int],
-        values: Mapping[str, Value],
-        weights: set[str],
-        named: bool,
-    ) -> None:
-        self._inputs, self._opsets, self._weights, self._named = inputs, opsets, weights, named
+    def __init__(self, job: Job, values: Mapping[str, Value], weights: set[str], named: bool) -> None:
+        self._job, self._weights, self._named = job, weights, named
         self._values = dict(values)
         self._leaves: dict[str, Node] = {}
 
@@ -101,13 +102,13 @@ class Builder:
                 for at, name in enumerate(node.output):
                     require(not name or at < len(results), f"its output number {at + 1} is not supported")
                 self._values.update({name: result for name, result in zip(node.output, results) if name})
-        except (FwdGraphError, ArithmeticError, LookupError, TypeError, ValueError) as error:
+        except (FwdGraphError, *reading.SIGNS_OF_DAMAGE) as error:
             operands = [self._values.get(name) for name in node.input]
             shapes = " and ".join(show(each.shape) for each in operands if isinstance(each, Node))
             message = f"{reading.describe(node)}{f' of {shapes}' if shapes else ''}: {error}"
-            if isinstance(error, SizeConflict) and self._inputs.settle(error, message):
+            if isinstance(error, SizeConflict) and self._job.inputs.settle(error, message):
                 raise _Restart from None
-            hint = self._inputs.hint() if isinstance(error, ShapeError) else ""
+            hint = self._job.inputs.hint() if isinstance(error, ShapeError) else ""
             raise ModelError(message + hint) from error
 
     def _results(self, node: onnx.NodeProto) -> Sequence[Value]:
@@ -127,7 +128,7 @@ class Builder:
 
     def _apply(self, node: onnx.NodeProto, operands: Operands, names: Sequence[str | None]) -> list[Any]:
         """The results of the node's rule on these operands."""
-        rule = find_rule(node.op_type, self._opsets[reading.domain_of(node)])
+        rule = find_rule(node.op_type, self._job.opsets[reading.domain_of(node)])
         assert rule is not None
         parameters = _parameters(rule, len(operands))
         arguments = [self._argument(rule, *each) for each in zip(parameters, operands, node.input)]
@@ -136,7 +137,7 @@ class Builder:
         captured = {name: self.value(name) for name in inner if name in self._values}
         if "context" in rule.forms:
             run = functools.partial(self._subgraph, captured)
-            options["context"] = Context(node.output[0], len(node.output), self._inputs.batch, run)
+            options["context"] = Context(node.output[0], len(node.output), self._job.inputs.batch, run)
         made = rule.function(*arguments, **options)
 
         given = [item for each in arguments for item in (each.items if isinstance(each, Tensors) else [each])]
@@ -156,13 +157,15 @@ class Builder:
             **_stored(graph),
             **dict(zip((each.name for each in graph.input), fed, strict=True)),
         }
-        builder = Builder(self._inputs, self._opsets, values, weights=set(), named=False)
+        self._job.budget.spend_on_subgraph(len(graph.node))
+        builder = Builder(self._job, values, weights=set(), named=False)
         builder.add_all(reading.needed_nodes(graph))
         return [builder.value(each.name) for each in graph.output]
 
     def _argument(self, rule: Rule, parameter: str, value: Value | None, name: str) -> Any:
         form = rule.forms[parameter]
         if value is None:
+            require(rule.is_optional(parameter), f"its operand {parameter} is missing")
             return None
         if form is Node:
             return self.node(name) if value is self._values.get(name) else as_node(value)
@@ -179,10 +182,11 @@ class Builder:
             return result
         parts = ordered([result], lambda each: () if each in sources else each.sources)
         made = [each for each in parts if each not in sources]
-        if all(each.operation is CONSTANT if each in sources else _is_fixed(each) for each in parts):
+        known = all(each.operation is CONSTANT if each in sources else _is_fixed(each) for each in parts)
+        if known and self._job.budget.allows_folding(made):
             return np.asarray(Schedule([result], ()).run({}, {})[result])
-        if self._inputs.batch is not None:
-            require_separate_rows(made, self._inputs.batch)
+        if self._job.inputs.batch is not None:
+            require_separate_rows(made, self._job.inputs.batch)
         if result in sources:
             return (
                 identity(result, name=name) if result.dtype.kind != "U" else replace(result, given_name=name)

@@ -20,6 +20,10 @@ _DTYPES = ("FLOAT", "DOUBLE", "BOOL", *(f"{sign}INT{bits}" for sign in ("", "U")
 NUMERIC_TYPES = frozenset(onnx.TensorProto.DataType.Value(name) for name in _DTYPES)
 
 
+# What a field of the wrong type, or an operand of the wrong sort, raises in code that expects a valid model.
+SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
 def read(source: Any) -> onnx.ModelProto:
     """The model with all its data, and with calls of its own functions replaced by their bodies."""
     what = repr(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the model"

@@ -48,6 +48,9 @@ class Rule:
         """The annotation of each parameter, less any `| None`."""
         return {name: _required(hint) for name, hint in typing.get_type_hints(self.function).items()}
 
+    def is_optional(self, parameter: str) -> bool:
+        return "None" in self.signature.parameters[parameter].annotation
+
     def accepts(self, attribute: str, value: Any) -> bool:
         form = self.forms.get(attribute)
         if typing.get_origin(form) is list and isinstance(value, list):

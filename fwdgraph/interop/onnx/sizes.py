@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from fwdgraph.arrays import BOOL, Array
-from fwdgraph.interop.onnx.values import Sizes, Value, sizes_value
+from fwdgraph.interop.onnx.values import Sizes, Tensors, Value, sizes_value
 from fwdgraph.node import Node
 from fwdgraph.shapes import Size, factors, product, quotient, total
 
 Operands = Sequence[Value | None]
+
+_LONGEST = 1024  # a longer tensor is data, not a shape
 
 # Operators that only move elements, with the operands whose elements they move.
 MOVERS = {
@@ -48,7 +51,9 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 def fold_sizes(op: str, operands: Operands, run: Callable[[Operands], list[Any]]) -> list[Any] | None:
     """The results of `op`, or None if they are not sizes. `run` applies `op` to plain arrays."""
     kinds = set(map(type, operands))
-    if Sizes not in kinds or Node in kinds:
+    if Sizes not in kinds or Node in kinds or Tensors in kinds:
+        return None
+    if any(math.prod(each.shape) > _LONGEST for each in operands if isinstance(each, Sizes | np.ndarray)):
         return None
     if op in MOVERS:
         return _moved(operands, range(len(operands))[MOVERS[op]], run)
@@ -80,4 +85,7 @@ def _moved(operands: Operands, moved: range, run: Callable[[Operands], list[Any]
     if any(isinstance(each, float) for each in pool):
         return None
     dtype = next(each.dtype for each in operands if isinstance(each, Sizes))
-    return [sizes_value(np.array(pool, object)[numbers], dtype) for numbers in run(numbered)]
+    results = run(numbered)
+    if any(isinstance(each, Node) or each.size > _LONGEST for each in results):
+        return None
+    return [sizes_value(np.array(pool, object)[numbers], dtype) for numbers in results]

@@ -12,6 +12,7 @@ import numpy as np
 
 from fwdgraph.arrays import Array, DType
 from fwdgraph.errors import ModelError, ShapeError
+from fwdgraph.interop.onnx.limits import listed
 from fwdgraph.node import Node
 from fwdgraph.ops.labels import label
 from fwdgraph.ops.leaves import CONSTANT, PARAMETER, constant, count
@@ -69,11 +70,14 @@ def as_array(value: Value) -> Array:
 
 
 def as_ints(value: Value) -> Ints:
-    return [int(element) for element in as_array(value).flat]
+    array = as_array(value)
+    listed(array.size)
+    return [int(element) for element in array.flat]
 
 
 def as_sizes(value: Value) -> Shape:
     elements = value.elements if isinstance(value, Sizes) else as_array(value)
+    listed(elements.size)
     return tuple(each if isinstance(each, str | Product) else int(each) for each in elements.flat)
 
 

@@ -37,30 +37,34 @@ def find_weights(
         for entry in each.metadata_props
         if entry.key == _TORCH_KIND
     }
-    certain = {name for name in floats if kinds.get(name) == "PARAMETER"}
-    candidates = {
-        name for name in floats if name not in kinds and stored[name].ndim and not _is_mask(stored[name])
-    }
-    weights = certain | {name for name in candidates if _WEIGHT_NAME.search(name)}
+    candidates = {name for name in floats - kinds.keys() if stored[name].ndim and not _silences(stored[name])}
+    weights = {name for name in floats if kinds.get(name) == "PARAMETER"}
+    weights |= {name for name in candidates if _WEIGHT_NAME.search(name) and not _is_flags(stored[name])}
 
     made_of = {name: {name} & candidates for name in stored}  # stored tensors, and what rearranges only them
+    products: set[str] = set()  # the results of multiplying by weights
     in_network: set[str] = set()  # tensors that come after a first layer of weights
     for node in _with_bodies(nodes):
-        moved = node.input[MOVERS.get(node.op_type, slice(0, 1) if node.op_type == "Cast" else slice(0))]
-        lookup = node.op_type == "Gather" and node.input[-1] not in made_of
-        if node.op_type == "Constant" or (moved and not lookup and all(name in made_of for name in moved)):
+        op = node.op_type
+        moved = node.input[MOVERS.get(op, slice(1 if op == "Cast" else 0))]
+        lookup = op == "Gather" and node.input[-1] not in made_of
+        if op == "Constant" or (moved and not lookup and all(name in made_of for name in moved)):
             made_of.update(dict.fromkeys(node.output, set().union(*(made_of[name] for name in moved))))
             continue
         inside = not in_network.isdisjoint(node.input)
+        adds_bias = op == "Add" and not products.isdisjoint(node.input)
         found = {
             name
             for at, operand in enumerate(node.input)
             for name in made_of.get(operand, ())
-            if at in _WEIGHT_OPERANDS.get(node.op_type, ())
-            or (inside and _shifts_or_scales(node, name, stored))
+            if at in _WEIGHT_OPERANDS.get(op, ())
+            or adds_bias
+            or (inside and _is_learnt(op, name, stored[name]))
         }
         weights |= found
-        if (inside or found or not weights.isdisjoint(node.input)) and node.op_type != "Shape":
+        if found and op in ("MatMul", "Conv", "Gemm") and len(node.input) == 2:
+            products.update(node.output)
+        if (inside or found or not weights.isdisjoint(node.input)) and op != "Shape":
             in_network.update(node.output)
     return weights
 
@@ -78,14 +82,17 @@ def _with_bodies(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
         yield node
 
 
-def _shifts_or_scales(node: onnx.NodeProto, name: str, stored: Mapping[str, Array]) -> bool:
-    """Whether the tensor is a bias, a gain or a learnt token. A lone factor is taken for a constant."""
-    if _STATISTIC_NAME.search(name):
-        return False
-    return node.op_type in ("Add", "Concat") or (node.op_type == "Mul" and stored[name].size > 1)
+def _is_learnt(op: str, name: str, array: Array) -> bool:
+    """Whether a tensor in the midst of a network is a shift, a gain or a learnt token."""
+    fixed = array.size == 1 or _is_flags(array) or _STATISTIC_NAME.search(name)
+    return op in ("Add", "Mul", "Concat") and not fixed
 
 
-def _is_mask(array: Array) -> bool:
-    """Zeros beside ones, or beside a number low enough to silence a softmax."""
-    kept = array[array != 0]
-    return bool(kept.size and (np.all(kept <= -1e4) or (kept.size < array.size and np.all(kept == 1))))
+def _is_flags(array: Array) -> bool:
+    """A mask of zeros and ones."""
+    return bool(0 < np.count_nonzero(array) < array.size and np.all((array == 0) | (array == 1)))
+
+
+def _silences(array: Array) -> bool:
+    """A mask of zeros and of numbers so low that softmax gives them nothing."""
+    return bool(array.any() and np.all((array == 0) | (array <= -1e4)))

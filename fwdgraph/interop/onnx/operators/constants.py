@@ -58,7 +58,7 @@ def numbers(start: Value, limit: Value, delta: Array, *, stash_type: int = 1) ->
     if not isinstance(start, Sizes) and not isinstance(limit, Sizes):
         first, step = as_array(start).item(), delta.item()
         length = max(0, math.ceil((as_array(limit).item() - first) / step))
-        return np.asarray(first + np.arange(length) * step, delta.dtype)
+        return cast(first + arange(length) * step, delta.dtype)
     (begin,), (end,) = as_sizes(start), as_sizes(limit)
     distance = total([end, product([-1, begin])])
     size = None if distance is None or delta % 1 else quotient(distance, int(delta))

@@ -94,6 +94,7 @@ def reverse_sequence(
 
 @rule("GatherND")
 def gather_nd(x: Node, indices: Node, *, batch_dims: int = 0) -> Node:
+    require(batch_dims + fixed(indices.shape[-1]) <= x.ndim, "the indices are for more axes than there are")
     rows = [positions(indices.shape[:-1], axis) for axis in range(batch_dims)]
     return x[(*rows, *(indices[..., at] for at in range(fixed(indices.shape[-1]))))]
 

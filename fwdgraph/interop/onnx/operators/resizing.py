@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from fwdgraph.arrays import INT64, Array
+from fwdgraph.interop.onnx.limits import listed
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, Value, fixed, require
 from fwdgraph.node import Node
@@ -80,7 +81,9 @@ def resize(
         )
     for axis, (length, scale) in _changes(x, chosen, scales, sizes, keep_aspect_ratio_policy).items():
         old = fixed(x.shape[axis])
-        at = _coordinates(old, length, scale, coordinate_transformation_mode)
+        # Which element is nearest can hang on rounding, so that is done in float32, as other runtimes do it.
+        new = np.arange(listed(length), dtype=np.float32 if mode == "nearest" else np.float64)
+        at = _coordinates(new, old, scale, coordinate_transformation_mode)
         if mode == "nearest":
             x = take(x, _ROUNDING[nearest_mode](at).clip(0, old - 1).astype(INT64), axis)
             continue
@@ -110,9 +113,9 @@ def _changes(
     return {axis: (int(fixed(x.shape[axis]) * scale + 0.5), scale) for axis in axes}
 
 
-def _coordinates(old: int, new: int, scale: float, mode: str) -> Array:
+def _coordinates(at: Array, old: int, scale: float, mode: str) -> Array:
     """Where each new element lies among the old ones."""
-    at = np.arange(new)
+    new = len(at)
     centred = (at + 0.5) / scale - 0.5
     found: Array = {
         "half_pixel": centred,
@@ -122,12 +125,13 @@ def _coordinates(old: int, new: int, scale: float, mode: str) -> Array:
         "asymmetric": at / scale,
         "tf_half_pixel_for_nn": centred + 0.5,
     }[mode]
-    return found.round(9)  # so that what should be a whole number or a half is one
+    return found
 
 
 def _taps(at: Array, squeeze: float, mode: Mode, a: float) -> tuple[Array, Array]:
     """The old positions around each coordinate, and their weights. `squeeze` below 1 widens the filter."""
     radius = math.ceil((1 if mode == "linear" else 2) / squeeze)
+    listed(len(at) * radius)
     taps = np.floor(at).astype(INT64)[:, None] + np.arange(1 - radius, radius + 1)
     d = np.abs(taps - at[:, None]) * squeeze
     if mode == "linear":

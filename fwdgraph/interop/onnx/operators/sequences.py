@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 
+from fwdgraph.interop.onnx.limits import listed
 from fwdgraph.interop.onnx.operators import shaping
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, Tensors, Value, as_node, as_sizes, fixed
 from fwdgraph.node import Node
+from fwdgraph.ops.layers.recurrent import MAX_STEPS
 
 
 @rule("SplitToSequence")
@@ -17,7 +19,9 @@ def split_to_sequence(
     lengths = (1,) if split is None else as_sizes(split)
     if split is None or not split.shape:
         size, each = fixed(x.shape[axis]), fixed(lengths[0])
-        lengths = tuple(min(each, size - at * each) for at in range(math.ceil(size / each)))
+        lengths = tuple(
+            min(each, size - at * each) for at in range(listed(math.ceil(size / each), MAX_STEPS))
+        )
     parts = shaping.split(x, lengths, axis=axis, context=context)
     return Tensors(
         tuple(shaping.squeeze(part, [axis]) if split is None and not keepdims else part for part in parts)

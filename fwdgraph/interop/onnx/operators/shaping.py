@@ -10,6 +10,7 @@ import numpy as np
 from fwdgraph.errors import ShapeError
 from fwdgraph.interop.onnx.batch import as_exported, reshape_rows
 from fwdgraph.interop.onnx.inputs import SizeConflict, require_broadcast, require_equal
+from fwdgraph.interop.onnx.limits import listed
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, fixed, require
 from fwdgraph.node import Node
@@ -20,6 +21,7 @@ from fwdgraph.ops.leaves import CONSTANT
 from fwdgraph.ops.movement import broadcast_to, reshape, window
 from fwdgraph.shapes import (
     Shape,
+    Size,
     broadcast,
     factors,
     free_names,
@@ -119,14 +121,17 @@ def concatenate(*parts: Node, axis: int, context: Context) -> Node:
 def split(
     x: Node, split: Shape | None = None, *, axis: int = 0, num_outputs: int = 0, context: Context
 ) -> list[Node]:
-    along, count = from_end(axis, x.ndim), num_outputs or context.outputs
+    require(num_outputs in (0, context.outputs), "num_outputs is not the number of its outputs")
+    along, count = from_end(axis, x.ndim), context.outputs
     size = x.shape[along]
     if not split and (share := quotient(size, count)) is not None:
         split = (share,) * count
     elif not split:
         share = math.ceil(fixed(size) / count)
         split = tuple(len(range(fixed(size))[at * share : (at + 1) * share]) for at in range(count))
-    starts = [total(split[:at]) for at in range(len(split) + 1)]
+    starts: list[Size | None] = [0]
+    for length in split:
+        starts.append(None if starts[-1] is None else total([starts[-1], length]))
     if starts[-1] is None or any(factors(each).factor < 0 for each in split):
         raise ShapeError(f"the parts {show(split)} cannot make up an axis of {size}")
     require_equal(size, starts[-1])
@@ -171,6 +176,7 @@ def pad_or_crop(
     amounts = max(before, 0), max(after, 0)
     if mode == "constant" or not any(amounts):
         return padded(x, axis, *amounts, fill)
+    listed(fixed(x.shape[axis]) + sum(amounts))
     return take(x, np.pad(np.arange(fixed(x.shape[axis])), amounts, mode), axis)
 
 
