@@ -92,10 +92,14 @@ def test_shapes_frees_other_axes_and_scopes_follow_the_modules():
     assert [node.scope for node in graph.nodes if node.op == "attention"] == [("self_attn",)]
 
 
-def test_a_module_written_for_one_row_keeps_that():
-    module = models.Wired(lambda m, x: m.fc(x.view(1, -1)), fc=nn.Linear(6, 2))
+def test_a_module_written_for_one_row_keeps_that_and_its_attributes():
+    def forward(m, x):
+        m.calls += 1
+        return m.fc(x.view(1, -1))
+
+    module = models.Wired(forward, fc=nn.Linear(6, 2), calls=0)
     graph = fg.from_torch(module, torch.randn(1, 2, 3))
-    assert graph.inputs[0].shape == (1, 2, 3)
+    assert (graph.inputs[0].shape, module.calls) == ((1, 2, 3), 0)
     assert_computes(graph, module, torch.randn(1, 2, 3))
 
 

@@ -153,13 +153,15 @@ def _checked(name: str, shape: Shape, examples: Mapping[str, Shape]) -> Shape:
 
 @contextmanager
 def _evaluating(module: Any) -> Iterator[None]:
-    modes = {part: part.training for part in module.modules()}
+    """Evaluation mode. Afterwards each attribute is as it was, even one that `forward` has set."""
+    attributes = [(vars(part), vars(part).copy()) for part in module.modules()]
     try:
         module.eval()
         yield
     finally:
-        for part, training in modes.items():
-            part.training = training
+        for current, before in attributes:
+            current.clear()
+            current.update(before)
 
 
 @contextmanager
