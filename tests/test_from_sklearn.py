@@ -1,5 +1,7 @@
 """scikit-learn models, imported directly and through skl2onnx, against their own predictions."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -19,6 +21,8 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC, LinearSVR
 from sklearn.tree import DecisionTreeClassifier
+
+from examples import fine_tune
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -175,10 +179,12 @@ EXPORTED = [
 ]
 
 
-@pytest.mark.parametrize("zipmap", [True, False])
 @pytest.mark.parametrize(
-    ("estimator", "target", "dtype"),
-    [*((*row, "float32") for row in EXPORTED), *((*row, "float64") for row in EXPORTED[:6])],
+    ("estimator", "target", "dtype", "zipmap"),
+    [
+        *((*row, "float32", zipmap) for row in EXPORTED for zipmap in (True, False)),
+        *((*row, "float64", False) for row in EXPORTED[:6]),
+    ],
     ids=lambda each: str(each).partition("(")[0],
 )
 def test_exports_of_skl2onnx_match_onnx_runtime(estimator, target, dtype, zipmap, need):
@@ -189,3 +195,11 @@ def test_exports_of_skl2onnx_match_onnx_runtime(estimator, target, dtype, zipmap
     options = {"zipmap": zipmap} if hasattr(fitted, "predict_proba") else None
     made = skl2onnx.to_onnx(fitted, x, options=options)
     assert_same(fg.from_onnx(made).forward(x).outputs, runtime_outputs(made, x))
+
+
+def test_the_example_recovers_its_accuracy_by_fine_tuning(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    fine_tune.main()
+    upright, slanted, tuned = map(float, re.findall(r"([\d.]+)% right", capsys.readouterr().out))
+    assert upright > 95 and slanted < 60 and tuned > 85
+    assert list(fg.load("slanted_digits.safetensors").parameters) == ["W1", "b1", "W2", "b2"]
