@@ -21,6 +21,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
+class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
+    _dispose = llvm.NewPassManager._dispose  # llvmlite's own class never frees itself
+
+
 def _machine(target: Target) -> Any:
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
@@ -34,7 +38,7 @@ def _optimised(source: str, target: Target) -> Iterator[tuple[Any, Any]]:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
         # The IR is already vectorised and unrolled, so a few quick passes are enough.
-        passes = llvm.create_new_module_pass_manager()
+        passes = _Passes()
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()

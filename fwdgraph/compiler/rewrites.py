@@ -50,7 +50,7 @@ def number_in(node: Node) -> Any:
 def rewritten(node: Node, views: Views) -> Node | None:
     rule = _RULES.get(node.op)
     better = rule(node, views) if rule else None
-    if better is None and node.kind is Kind.ELEMENTWISE and node.operation is not _COPY:
+    if better is None and node.kind is Kind.ELEMENTWISE and node.operation not in (_COPY, _REQUIRE):
         return _before_movement(node)
     return better
 
@@ -118,7 +118,7 @@ _POWERS: dict[float, Callable[[Node], Node]] = {
     3: lambda x: x * x * x,
     4: lambda x: (x * x) * (x * x),
     0.5: sqrt,
-    -0.5: lambda x: 1 / sqrt(x),
+    -0.5: lambda x: 1 / sqrt(where(equal(x, -np.inf), np.inf, x + 0.0)),  # as pow has it at -inf and -0.0
     -1: lambda x: 1 / x,
 }
 
