@@ -33,7 +33,7 @@ def assert_like_numpy(expression, *arrays, batch=False):
     try:
         with np.errstate(all="ignore"):
             expected = np.asarray(expression(np, *arrays))
-    except (ValueError, TypeError, IndexError):
+    except (ValueError, TypeError, IndexError, DeprecationWarning):
         with pytest.raises(fg.FwdGraphError):
             expression(fg, *nodes)
         return
@@ -109,6 +109,7 @@ positions = st.integers(-2, 2)
 index_arrays = hnp.arrays("int64", st.sampled_from([(), (1,), (2,), (2, 1), (3,)]), elements=positions)
 
 
+@pytest.mark.filterwarnings("error:Out of bound index")  # older NumPy only warns if the result is empty
 @settings(seeded, max_examples=600)
 @given(
     full_shapes, st.lists(positions | index_arrays | st.slices(3) | st.sampled_from([None, ...]), max_size=4)

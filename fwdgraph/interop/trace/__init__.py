@@ -46,7 +46,8 @@ class _Arguments:
         self._batched = batched
         self._free_sizes: dict[int, str] = {}
         try:
-            signature = inspect.signature(function)
+            # A ufunc has no signature in older NumPy.
+            signature = inspect.signature((lambda *x: x) if isinstance(function, np.ufunc) else function)
             signature.bind(*args, **options)
         except (TypeError, ValueError) as error:
             raise DTypeError(f"trace cannot call {function!r} with these arguments: {error}") from None
