@@ -7,6 +7,7 @@ import mmap
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle, islice
 from unittest.mock import patch
 
 import numpy as np
@@ -131,9 +132,9 @@ def repeat_calls():
     watched = [good, out, nan, wide, right, wrong, good.dtype, np.ndarray, None, one.__self__, two.__self__]
 
     def counts_after(calls):
-        for call in accepted * (calls // len(accepted) + 1):
+        for call in islice(cycle(accepted), calls):
             call()
-        for call in refused * (calls // len(refused) + 1):
+        for call in islice(cycle(refused), calls):
             with contextlib.suppress(fg.FwdGraphError):
                 call()
                 raise AssertionError("the call was not refused")
