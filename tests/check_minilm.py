@@ -1,6 +1,6 @@
 """Compare an imported sentence encoder (23 million weights) with ONNX Runtime. It downloads 90 MB.
 
-    pip install huggingface_hub onnxruntime
+pip install huggingface_hub onnxruntime
     python tests/check_minilm.py
 """
 
