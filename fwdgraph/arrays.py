@@ -34,7 +34,7 @@ def as_numbers(value: Any, what: str) -> Array:
     if type(value) is np.ndarray and value.dtype.kind in "fiub":
         return value
     try:
-        array = np.asarray(value.detach() if getattr(value, "requires_grad", None) is True else value)
+        array = np.asarray(_unwrapped(value))
         if array.dtype.kind == "O":  # as from a table whose columns differ in type
             array = np.array(array.tolist()).reshape(array.shape)
         if array.dtype.kind == "O" and not _other_types(array):  # decimals, fractions or huge integers
@@ -46,6 +46,12 @@ def as_numbers(value: Any, what: str) -> Array:
     if _is_masked(value):
         raise FeedError(f"{what} has masked entries; fill them first, with .filled(value)")
     return array
+
+
+def _unwrapped(value: Any) -> Any:
+    if hasattr(type(value), "iloc"):  # pandas takes 20 times as long to tell NumPy which protocols it lacks
+        return value.values
+    return value.detach() if getattr(value, "requires_grad", None) is True else value
 
 
 def _contents(array: Array) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fwdgraph.arrays import Array, convert
+from fwdgraph.arrays import Array, as_numbers, convert
 from fwdgraph.errors import FeedError
 from fwdgraph.node import Node
 from fwdgraph.ops.leaves import INPUT
@@ -74,13 +74,14 @@ def converted_for(node: Node, value: Any, what: str, *, copy: bool) -> Array:
 
 def _by_column_name(value: Any, columns: tuple[str, ...], what: str) -> Any:
     """A DataFrame, or one row of it, with the columns that the input names, in its order."""
-    found = list(
-        value.columns if hasattr(value, "columns") else value.keys() if hasattr(value, "iloc") else ()
-    )
+    found = list(value.keys() if hasattr(value, "iloc") else getattr(value, "columns", ()))
     if found == list(columns) or not any(isinstance(name, str) for name in found):
         return value
     if missing := [name for name in columns if name not in found]:
         raise FeedError(f"{what} is missing the columns {missing}; got {found}")
+    if len(found) == len(set(columns)):  # with none to leave out, NumPy reorders them far sooner than pandas
+        places = {name: at for at, name in enumerate(found)}
+        return as_numbers(value, what)[..., [places[name] for name in columns]]
     return value[list(columns)]
 
 

@@ -63,21 +63,26 @@ class _Fusion:
     def place(self, node: Node) -> None:
         expression = [each for operand in node.inputs for each in self.waiting.pop(operand, ())] + [node]
         phase, shape = self.tiling.phase[node], _loop_shape(node)
+        joins = self._joins(node)
         group = self._matmul_to_join(expression) if node.kind is Kind.ELEMENTWISE else None
-        if group is None and self._can_wait(node, expression):
+        if group is None and joins and self._can_wait(node, expression):
             self.waiting[node] = expression
             return
-        if group is None and is_fusible(node):
+        if group is None and joins:
             group = self._loop_to_join(expression, self.latest_loop.get((phase, shape)))
         if group is None:
             group = Group(phase, len(self.groups), shape)
             self.groups.append(group)
-            if is_fusible(node):
+            if joins:
                 self.latest_loop[phase, shape] = group
         if node.kind is Kind.REDUCE:
             group.reduced_axes = node.attrs["axis"]
         group.nodes += expression
         self.group_of.update(dict.fromkeys(expression, group))
+
+    def _joins(self, node: Node) -> bool:
+        """A copy that transposes is fastest in a kernel of its own."""
+        return is_fusible(node) and not (node.op == "copy" and self.views[node.inputs[0]].is_transposed)
 
     def _can_wait(self, node: Node, expression: list[Node]) -> bool:
         if node.kind is not Kind.ELEMENTWISE or node in self.results or len(self.users[node]) != 1:

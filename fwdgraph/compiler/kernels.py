@@ -4,24 +4,38 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterator
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from fwdgraph.arrays import DType
 from fwdgraph.compiler.fusion import Group, is_fusible
-from fwdgraph.compiler.plan import ROWS, SPAN, Access, Instruction, Kernel, Loop, Matmul, Store, cost, guess
-from fwdgraph.compiler.rewrites import is_known, number_in
+from fwdgraph.compiler.plan import (
+    ROWS,
+    SPAN,
+    Access,
+    Instruction,
+    Kernel,
+    Loop,
+    Matmul,
+    Store,
+    Windows,
+    cost,
+    guess,
+)
+from fwdgraph.compiler.rewrites import is_known, number_in, places_in
 from fwdgraph.compiler.target import Target
 from fwdgraph.compiler.tiling import Tiling, is_tiled
-from fwdgraph.compiler.views import View, Views, merged_axes
+from fwdgraph.compiler.views import AS_MATRIX, View, Views, merged_axes
 from fwdgraph.node import Kind, Node
 from fwdgraph.ops.movement import starts
 from fwdgraph.ops.reductions import reduced_shape
 from fwdgraph.shapes import Shape, Size, product, replace_axis, substitute
 
-_DEEPEST_SPARSE = 8192  # a sparse sum is taken in one run, so its rounding error grows with its depth
+_DEEPEST_SPARSE = 16384  # a sparse sum is taken in one run, so its rounding error grows with its depth
 _OFTEN_ZERO = ("input", "maximum", "where")
+_KEEPING_ZEROS = ("copy", "max", "minimum")
 
 
 class Context(NamedTuple):
@@ -69,14 +83,18 @@ def steps_of(group: Group, context: Context) -> Iterator[Step]:
     elif first.kind is Kind.INDEXING:
         yield _indexed_copy(first, group.phase, context)
     else:
-        axis, step = first.attrs["axis"], first.attrs.get("step", 1)
-        places = [first.attrs["start"]] if first.op == "unslice" else starts(first.inputs, axis)
-        for part, start in zip(first.inputs, places):
-            draft = _Draft(group.phase, part.shape, context)
-            draft.store(
-                View.of_whole(first).window(axis, start, step, part.shape[axis]), draft.value_of(part)
-            )
-            yield draft.loop()
+        yield from _placed_copies(first, group.phase, context)
+
+
+def _placed_copies(node: Node, phase: int, context: Context) -> Iterator[Step]:
+    """`concatenate` writes its operands side by side. Those of `unslice` may overlap, and add up."""
+    axis, adds = node.attrs["axis"], node.op == "unslice"
+    places = places_in(node) if adds else zip(starts(node.inputs, axis), repeat(1))
+    for at, (part, (start, step)) in enumerate(zip(node.inputs, places)):
+        draft = _Draft(phase, part.shape, context)
+        window = View.of_whole(node).window(axis, start, step, part.shape[axis])
+        draft.store(window, draft.value_of(part), adds=adds and at > 0)
+        yield draft.loop()
 
 
 def _indexed_copy(node: Node, phase: int, context: Context) -> Step:
@@ -99,8 +117,12 @@ def _indexed_copy(node: Node, phase: int, context: Context) -> Step:
 
 def _matmul(group: Group, context: Context) -> Step:
     node = group.nodes[0]
-    a, b = (context.views[each] for each in node.inputs)
+    left, right = node.inputs
+    a, b = context.views[left], context.views[right]
     draft = _Draft(group.phase, node.shape, context)
+    windows = draft.windows(a, left.attrs["row_axes"]) if left.operation is AS_MATRIX else None
+    if windows:
+        a = a._replace(shape=left.shape, strides=(0, 1))
     draft.views = [a, b]  # placeholders, so that these are operands 0 and 1
     draft.values[node] = draft.add(Instruction("product", node.dtype))
     draft.compute(group.nodes)
@@ -118,13 +140,14 @@ def _matmul(group: Group, context: Context) -> Step:
     extents = (*([*outer, 1][axis] for axis in order), *extents[-2:])
     strides = [(*([*walk, 0][axis] for axis in order), *each[-2:]) for walk, each in zip(walks, strides)]
 
-    target, right = context.target, node.inputs[1]
+    target = context.target
     lanes = target.lanes(node.dtype)
     packed = is_known(right) and product(right.shape[:-2]) == 1 and 0 not in right.shape
     panel = lanes * (4 if target.registers > 16 else 2)
-    skips = _skips_zeros(node, context)
-    kernel = Matmul(extents, draft.accesses(strides), *draft.instructions(), panel, packed, skips)
-    return Step(group.phase, kernel, draft.views)
+    skips = not windows and _skips_zeros(node, context)
+    choices = (panel, packed, skips, skips and a.base.op == "input", windows)
+    kernel = Matmul(extents, draft.accesses(strides), *draft.instructions(), *choices)
+    return Step(group.phase, kernel, [context.views[left], *draft.views[1:]] if windows else draft.views)
 
 
 def _with_new_axis(view: View, at: int) -> View:
@@ -142,10 +165,17 @@ def _skips_zeros(node: Node, context: Context) -> bool:
     if not (isinstance(depth, int) and isinstance(columns, int) and node.dtype.kind == "f"):
         return False
     large = SPAN <= depth <= _DEEPEST_SPARSE and columns > 2 * context.target.lanes(node.dtype)
-    if not (large and depth * columns >= 8192 and a.strides[-1] == 1 and a.base.op in _OFTEN_ZERO):
+    if not (large and depth * columns >= 8192 and a.strides[-1] == 1):
+        return False
+    source = a.base
+    while source.op in _KEEPING_ZEROS:
+        source = context.views[source.inputs[0]].base
+    if source.op not in _OFTEN_ZERO:
         return False
     if is_known(b.base):
         return bool(np.isfinite(b.base.attrs["value"]).all())
+    if columns * node.dtype.itemsize % 2048 == 0:  # unpacked, such rows would all want the same cache sets
+        return False
     return (context.views[b.base.inputs[0]].base if b.base.op == "copy" else b.base) in context.state
 
 
@@ -173,8 +203,8 @@ class _Draft:
         self.views.append(view.broadcast(self.shape))
         return len(self.views) - 1
 
-    def store(self, view: View, instruction: int, reduction: str | None = None) -> None:
-        accumulates = view.base in self.context.tiling.accumulated and is_tiled(self.phase)
+    def store(self, view: View, instruction: int, reduction: str | None = None, adds: bool = False) -> None:
+        accumulates = adds or (view.base in self.context.tiling.accumulated and is_tiled(self.phase))
         self.stores.append(Store(self.operand(view), instruction, reduction, accumulates))
 
     def value_of(self, node: Node) -> int:
@@ -219,6 +249,13 @@ class _Draft:
     def walk(self) -> tuple[Shape, list[Shape]]:
         strides = [tuple(self._as_held(view, stride) for stride in view.strides) for view in self.views]
         return tuple(map(self._in_tile, self.shape)), strides
+
+    def windows(self, view: View, row_axes: int) -> Windows:
+        extents = tuple(map(self._in_tile, view.shape))
+        strides = tuple(self._as_held(view, stride) for stride in view.strides)
+        parts = (slice(row_axes), slice(row_axes, None))
+        walks = (merged_axes(extents[part], [strides[part]]) for part in parts)
+        return Windows(*(tuple(zip(merged, steps)) for merged, (steps,) in walks))
 
     def accesses(self, strides: list[Shape]) -> tuple[Access, ...]:
         dtypes = (view.base.dtype for view in self.views)

@@ -72,6 +72,13 @@ class Loop(NamedTuple):
     vector_axis: int
 
 
+class Windows(NamedTuple):
+    """A matrix whose rows and depth each stand for several axes: extents and strides, outermost first."""
+
+    rows: tuple[tuple[Size, Size], ...]
+    depth: tuple[tuple[Size, Size], ...]
+
+
 class Matmul(NamedTuple):
     """Operand 0 times operand 1, then `body` on each element of the product.
 
@@ -85,6 +92,8 @@ class Matmul(NamedTuple):
     panel: int  # how many columns are computed at once
     packed: bool  # operand 1 is stored panel after panel, each padded to whole vectors
     skips_zeros: bool  # in operand 0, whenever it has enough of them
+    reads_input: bool  # operand 0 is the caller's, and may be far from the cache
+    windows: Windows | None  # how to walk operand 0, if one stride for each axis cannot
 
 
 Kernel: TypeAlias = Loop | Matmul

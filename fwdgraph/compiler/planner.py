@@ -63,7 +63,7 @@ def make_program(graph: Graph, target: Target, stateful: Stateful | None = None)
         for phase, members in groupby(steps, key=lambda step: step.phase)
     )
 
-    tile = _tile(memory, tiling)
+    tile = _tile(phases, memory, tiling)
     ports = [Port(node.dtype, node.shape, node in graph.batched) for node in (*graph.inputs, *graph.outputs)]
     plan = Plan(
         inputs=tuple(ports[: len(inputs)]),
@@ -118,11 +118,19 @@ def _work(step: Step) -> list[Size]:
     return [product([each, *kernel.extents]), *written]
 
 
-def _tile(memory: _Memory, tiling: Tiling) -> int:
+def _tile(phases: tuple[Phase, ...], memory: _Memory, tiling: Tiling) -> int:
     per_row = sum(guess(substitute(size, {ROWS: 1})) for size in memory.blocks if ROWS in free_names([size]))
     # Each tile reads and writes what a matmul accumulates, so such tiles should be long too.
-    accumulates = any(node.kind is Kind.MATMUL for node in tiling.accumulated)
-    return rows_per_tile(per_row, memory.layout.size + accumulates * 2 * CACHE_BYTES)
+    accumulated = any(node.kind is Kind.MATMUL for node in tiling.accumulated) * 2 * CACHE_BYTES
+    kernels = (call.kernel for phase in phases if phase.tiled for call in phase.calls)
+    walked = sum(_bytes_walked(kernel) for kernel in kernels if isinstance(kernel, Matmul))
+    return rows_per_tile(per_row, memory.layout.size + accumulated, walked + accumulated)
+
+
+def _bytes_walked(kernel: Matmul) -> int:
+    """Of weights. They count for less where one row of the batch is many rows of the matmul."""
+    rows, columns, depth = (guess(substitute(size, {ROWS: 1})) for size in kernel.extents[-3:])
+    return kernel.operands[1].dtype.itemsize * columns * depth // max(rows, 1)
 
 
 class _Memory:

@@ -12,17 +12,18 @@ from typing import Any
 import numpy as np
 
 from fwdgraph.arrays import BOOL, FLOAT32, FLOAT64, INT64
-from fwdgraph.compiler.views import Views
+from fwdgraph.compiler.views import AS_MATRIX, Views
 from fwdgraph.node import Kind, Node, Op
 from fwdgraph.ops import reductions
 from fwdgraph.ops.elementwise import cast, equal, sqrt, to_dtype, where
 from fwdgraph.ops.indexing import take
 from fwdgraph.ops.leaves import CONSTANT, arange, constant, count
 from fwdgraph.ops.movement import broadcast_to, reshape, swap_last_axes, to_shape, transpose
-from fwdgraph.shapes import broadcast, product
+from fwdgraph.shapes import Size, broadcast, free_names, product
 
 _COPY = Op("copy", Kind.ELEMENTWISE, lambda x: x)
 _REQUIRE = Op("require", Kind.ELEMENTWISE)
+_UNSLICES = Op("unslice", Kind.MOVEMENT)  # a sum of them
 
 _LONGEST_FLOAT32_SUM = 1024
 
@@ -48,10 +49,11 @@ def number_in(node: Node) -> Any:
 
 
 def rewritten(node: Node, views: Views) -> Node | None:
-    rule = _RULES.get(node.op)
+    rule = None if node.operation is AS_MATRIX else _RULES.get(node.op)
     better = rule(node, views) if rule else None
     if better is None and node.kind is Kind.ELEMENTWISE and node.operation not in (_COPY, _REQUIRE):
-        return _before_movement(node)
+        moved = _before_movement(node)
+        return _in_one_order(node, views) if moved is None else moved
     return better
 
 
@@ -65,7 +67,7 @@ def _before_movement(node: Node) -> Node | None:
         plain = [each.inputs[0] if each.op == "broadcast_to" else each for each in node.inputs]
         return broadcast_to(_with_inputs(node, plain), node.shape)
     moved = [each for each in node.inputs if each.op in ("reshape", "transpose") and each.shape == node.shape]
-    if not moved:
+    if not moved or moved[0].inputs[0].op == "patches":  # windows repeat elements, and have no producer
         return None
     first, source = moved[0], moved[0].inputs[0]
     inputs = []
@@ -74,7 +76,7 @@ def _before_movement(node: Node) -> Node | None:
             inputs.append(each.inputs[0])
         elif product(each.shape) == 1 and (is_known(each) or not each.shape):
             inputs.append(to_shape(each, ()))
-        elif first.op == "transpose" and is_known(each):
+        elif first.op == "transpose" and (is_known(each) or each.shape != node.shape):
             padded = to_shape(each, (1,) * (node.ndim - each.ndim) + each.shape)
             inputs.append(transpose(padded, np.argsort(first.attrs["axes"])))
         elif first.op == "reshape" and each.shape == source.shape[-1:] == node.shape[-1:] and node.ndim > 1:
@@ -82,6 +84,14 @@ def _before_movement(node: Node) -> Node | None:
         else:
             return None
     return replace(first, inputs=(_with_inputs(node, inputs),), dtype=node.dtype)
+
+
+def _in_one_order(node: Node, views: Views) -> Node | None:
+    """A transposed operand is first turned in registers, which beats gathering its elements one by one."""
+    in_order = (views[each].strides[-1:] == (1,) for each in node.inputs)
+    if not (any(in_order) and any(views[each].is_transposed for each in node.inputs)):
+        return None
+    return _with_inputs(node, [copy(each) if views[each].is_transposed else each for each in node.inputs])
 
 
 def _unless_idle(node: Node, views: Views) -> Node | None:
@@ -102,7 +112,30 @@ def _transpose(node: Node, views: Views) -> Node | None:
     (x,), axes = node.inputs, node.attrs["axes"]
     if x.op == "transpose":
         return transpose(x.inputs[0], [x.attrs["axes"][axis] for axis in axes])
+    if x.op == "matmul" and list(axes) == [1, 0] and views[x.inputs[0]].is_transposed:
+        return swap_last_axes(x.inputs[1]) @ swap_last_axes(x.inputs[0])  # the gradient of W in x @ W.T
     return x if list(axes) == sorted(axes) else None
+
+
+def _add(node: Node, views: Views) -> Node | None:
+    """The gradients of many slices go into one array, and not each into zeros of its own."""
+    a, b = node.inputs
+    if not (a.op == b.op == "unslice" and a.shape == b.shape and a.attrs["axis"] == b.attrs["axis"]):
+        return None
+    attrs = {"axis": a.attrs["axis"], "places": places_in(a) + places_in(b)}
+    return Node(_UNSLICES, a.inputs + b.inputs, node.shape, node.dtype, attrs)
+
+
+def places_in(unslice: Node) -> tuple[tuple[Size, int], ...]:
+    """The start and the step of each operand."""
+    attrs = unslice.attrs
+    return tuple(attrs["places"]) if "places" in attrs else ((attrs["start"], attrs["step"]),)
+
+
+def _patches(node: Node, views: Views) -> Node | None:
+    """Windows read each element several times, so it pays to put the elements in order first."""
+    (x,) = node.inputs
+    return replace(node, inputs=(copy(x),)) if x.op == "transpose" and views[x].is_transposed else None
 
 
 def _by_one(node: Node, views: Views) -> Node | None:
@@ -139,7 +172,22 @@ def _matmul(node: Node, views: Views) -> Node | None:
         return a * b
     if b.shape[-1] == 1:  # one column would use one lane of each vector
         return to_dtype(reductions.sum(a * swap_last_axes(b), -1, keepdims=True), node.dtype)
-    return a @ copy(b) if views[b].strides[-1] != 1 and 0 not in b.shape else None
+    if views[b].strides[-1] != 1 and 0 not in b.shape:
+        return a @ copy(b)
+    windows = _uncopied(a, views) if node.ndim == 2 and 0 not in a.shape else None
+    return None if windows is None else replace(node, inputs=(windows, b))
+
+
+def _uncopied(matrix: Node, views: Views) -> Node | None:
+    """A matrix that is gathered from contiguous runs, such as a convolution's windows, as they lie."""
+    if matrix.op != "reshape" or matrix.inputs[0].operation is not _COPY:
+        return None
+    (x,) = matrix.inputs[0].inputs
+    splits = [at for at in range(x.ndim) if product(x.shape[at:]) == matrix.shape[1]]
+    steps = [stride for size, stride in zip(x.shape, views[x].strides) if size != 1]
+    if not splits or free_names(x.shape[1:]) or steps[-1:] != [1] or free_names(matrix.shape[1:]):
+        return None
+    return Node(AS_MATRIX, (x,), matrix.shape, x.dtype, {"shape": matrix.shape, "row_axes": splits[0]})
 
 
 def _reduction(node: Node, views: Views) -> Node | None:
@@ -178,6 +226,8 @@ _RULES: dict[str, Callable[[Node, Views], Node | None]] = {
     "broadcast_to": _unless_idle,
     "reshape": _reshape,
     "transpose": _transpose,
+    "patches": _patches,
+    "add": _add,
     "multiply": _by_one,
     "divide": _by_one,
     "power": _power,

@@ -15,7 +15,7 @@ from fwdgraph.ops.leaves import INPUT
 from fwdgraph.rows import Fate, follow_rows
 from fwdgraph.shapes import Shape, free_names
 
-_BLOCK = 24  # a whole number of a matmul's row blocks, whatever their height
+_LONG_TILE = 128
 
 
 def is_tiled(phase: int) -> bool:
@@ -65,11 +65,11 @@ class Tiling:
         return fates == {goal} or (not fates and node.op == "broadcast_to" and goal is not Fate.COMBINED)
 
 
-def rows_per_tile(bytes_per_row: int, bytes_per_tile: int) -> int:
-    """Enough rows to repay walking the bytes that every tile needs, and few enough for the cache."""
+def rows_per_tile(bytes_per_row: int, weight_bytes: int, walked_bytes: int) -> int:
+    """Few enough rows for the cache, unless it takes more to repay the weights that each tile walks."""
     bytes_per_row = max(bytes_per_row, 1)
-    if bytes_per_tile > CACHE_BYTES:
-        rows = min(11 * _BLOCK, 8 * CACHE_BYTES // bytes_per_row)
-    else:
-        rows = min(max(24_000 // bytes_per_row, 2 * _BLOCK), 64 * _BLOCK, CACHE_BYTES // bytes_per_row)
-    return rows - rows % _BLOCK if rows > _BLOCK else max(rows, 1)
+    cached = min(max(24_000 // bytes_per_row, 72), 1536, CACHE_BYTES // bytes_per_row)
+    repaying = min(_LONG_TILE if weight_bytes > CACHE_BYTES else 12, 2 * walked_bytes // bytes_per_row)
+    # A matmul's blocks are 6 or 8 rows high, but a long tile does better to divide the usual batch sizes.
+    rows = max(cached, repaying, 1)
+    return rows if rows == _LONG_TILE else next(rows - rows % block for block in (24, 6, 1) if rows >= block)

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fwdgraph.compiler.plan import Sum, added
-from fwdgraph.node import Node
+from fwdgraph.node import Kind, Node, Op
 from fwdgraph.shapes import Shape, Size, product, quotient, replace_axis
 
 VIEW_OPS = frozenset(["reshape", "transpose", "slice", "broadcast_to", "patches"])
+
+AS_MATRIX = Op("reshape", Kind.MOVEMENT)
+"""A reshape that strides cannot express. Its view keeps the old axes, and only a matmul may read it."""
 
 
 def compact_strides(shape: Shape) -> Shape:
@@ -47,6 +50,11 @@ class View(NamedTuple):
     def is_whole(self) -> bool:
         everything = product(self.shape) == product(self.base.shape)
         return everything and merged_axes(self.shape, [self.strides])[1][0] in ([], [1])
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether neighbours lie along another axis than the last."""
+        return 1 in self.strides[:-1] and self.strides[-1] not in (0, 1) and self.shape[-1] != 1
 
     def broadcast(self, shape: Shape) -> View:
         strides = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides))
@@ -89,6 +97,8 @@ class Views(dict[Node, View]):
     @staticmethod
     def _moved(node: Node, source: View) -> View:
         attrs = node.attrs
+        if node.operation is AS_MATRIX:
+            return source
         if node.op == "broadcast_to":
             return source.broadcast(node.shape)
         if node.op == "slice":

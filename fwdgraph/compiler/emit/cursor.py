@@ -77,6 +77,16 @@ class Cursor(NamedTuple):
                     offsets[at] = offsets[at] + steps * self.frame.size(operand.strides[axis])
         return self._replace(offsets=tuple(offsets), lanes=lanes or self.lanes)
 
+    def shifted(self, operand: int, elements: Index) -> Cursor:
+        offsets = (offset + elements if at == operand else offset for at, offset in enumerate(self.offsets))
+        return self._replace(offsets=tuple(offsets))
+
+    def anchored(self, operand: int) -> Cursor:
+        """The same place, with this operand's address worked out now."""
+        pointers, offsets = list(self.frame.pointers), list(self.offsets)
+        pointers[operand], offsets[operand] = self.address(operand), 0
+        return self._replace(frame=self.frame._replace(pointers=pointers), offsets=tuple(offsets))
+
     def along(self, axis: int) -> Iterator[Cursor]:
         for step in self.code.range(0, self.frame.size(self.frame.kernel.extents[axis])):
             yield self.moved(axis, step)

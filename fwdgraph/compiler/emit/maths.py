@@ -5,11 +5,13 @@ Each reduces its argument to a short interval, sums a series there, and undoes t
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from fwdgraph.arrays import FLOAT32, FLOAT64
 from fwdgraph.compiler.emit.values import Value, Variable
@@ -36,6 +38,10 @@ _ERFC = (
      -9.229782964906569e-09, -8.827824139476265e-09),
 )  # fmt: skip
 
+# log(erfc(x)) as a polynomial in x - 1, up to x = 4: a minimax fit of the absolute error in erfc.
+_LOG_ERFC = (-1.8496056086998602, -2.6389585201531918, -0.8432270396403929, -0.041025745262668674,
+             0.00902584575438014, -0.0011503702705023316)  # fmt: skip
+
 
 def _by_width(x: Value, single: T, double: T) -> T:
     return single if x.dtype == FLOAT32 else double
@@ -60,6 +66,20 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
+def _in_pairs(x: Value, coefficients: Sequence[float]) -> Value:
+    """The same polynomial, as one in x * x: as many instructions, but fewer that wait for each other."""
+    pairs = [_polynomial(x, coefficients[at : at + 2]) for at in range(0, len(coefficients), 2)]
+    square = x * x
+    return functools.reduce(lambda result, pair: _fma(result, square, pair), reversed(pairs))
+
+
+@functools.cache
+def _economised(series: tuple[float, ...], low: float, high: float, count: int) -> list[float]:
+    """`count` coefficients that follow a longer power series almost as well as any can, on an interval."""
+    whole = Polynomial(series).convert([low, high], Chebyshev)
+    return [float(each) for each in whole.truncate(count).convert(kind=Polynomial).coef]
+
+
 def _at_most(x: Value, limit: float) -> Value:
     return (x > limit).choose(limit, x)  # NaN stays NaN
 
@@ -79,21 +99,21 @@ def _power_of_two(x: Value, biased_exponent: Value) -> Value:
     return (biased_exponent << _fraction_bits(x)).bits_as(x.dtype)
 
 
-def _minus_ln2_times(x: Value, n: Value) -> Value:
-    high, low = _by_width(x, *_LN2)
-    return _fma(n, -low, _fma(n, -high, x))
+def _reduced(x: Value, offset: int) -> tuple[Value, Value]:
+    """x = n ln(2) + r. Gives r, and an integer whose low bits are n + offset."""
+    (high, low), (n, exponent) = _by_width(x, *_LN2), _nearest_multiple(x, math.log(2), offset)
+    return _fma(n, -low, _fma(n, -high, x)), exponent
 
 
-def _small_expm1(r: Value) -> Value:
-    """exp(r) - 1 for |r| up to ln(2) / 2."""
-    terms = [1 / math.factorial(k) for k in range(2, _by_width(r, 8, 14))]
-    return _fma(r * r, _polynomial(r, terms), r)
+def _small_expm1(r: Value, rate: int = 1) -> Value:
+    """(exp(rate * r) - 1) / rate, for |rate * r| up to ln(2) / 2."""
+    series = tuple(rate ** (k - 1) / math.factorial(k) for k in range(2, 18))
+    return _fma(r * r, _in_pairs(r, _economised(series, -0.35 / rate, 0.35 / rate, _by_width(r, 5, 11))), r)
 
 
 def exp(x: Value, correction: Value | None = None) -> Value:
     x = _at_least(_at_most(x, _by_width(x, 89, 710)), _by_width(x, -105, -746))
-    n, exponent = _nearest_multiple(x, math.log(2), offset=2 * _bias(x))
-    r = _minus_ln2_times(x, n)
+    r, exponent = _reduced(x, offset=2 * _bias(x))
     half = exponent >> 1  # 2 ** n in two factors, so that results near overflow and underflow are right
     first, second = _power_of_two(x, half), _power_of_two(x, exponent - half)
     return _fma(_small_expm1(r if correction is None else r + correction), first, first) * second
@@ -101,9 +121,9 @@ def exp(x: Value, correction: Value | None = None) -> Value:
 
 def expm1(x: Value) -> Value:
     bounded = _at_least(_at_most(x, _by_width(x, 89, 710)), -40)
-    n, exponent = _nearest_multiple(bounded, math.log(2), offset=_bias(x) - 1)
+    r, exponent = _reduced(bounded, offset=_bias(x) - 1)
     half_scale = _power_of_two(x, exponent)  # the whole of it could overflow
-    result = _fma(_small_expm1(_minus_ln2_times(bounded, n)), half_scale, half_scale - 0.5) * 2
+    result = _fma(_small_expm1(r), half_scale, half_scale - 0.5) * 2
     return (x.call("fabs") < 1e-20).choose(x, result)
 
 
@@ -111,9 +131,8 @@ def tanh(x: Value) -> Value:
     size = _at_most(x.call("fabs"), _by_width(x, 10, 20))
     n, exponent = _nearest_multiple(size, math.log(2) / 2, offset=_bias(x) - 1)
     r = _fma(n, -math.log(2) / 2, size)  # one part of ln 2 will do: where n is large, tanh is flat
-    terms = [2 ** (k - 1) / math.factorial(k) for k in range(2, _by_width(x, 8, 14))]
     half_scale = _power_of_two(x, exponent)
-    half = _fma(_fma(r * r, _polynomial(r, terms), r), half_scale + half_scale, half_scale - 0.5)
+    half = _fma(_small_expm1(r, rate=2), half_scale + half_scale, half_scale - 0.5)
     return (half / (half + 1)).call("copysign", x)  # where half is expm1(2 |x|) / 2
 
 
@@ -156,10 +175,17 @@ def erfc(x: Value) -> Value:
 
 
 def erf(x: Value) -> Value:
-    size, count = x.call("fabs"), _by_width(x, 11, 19)
-    terms = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(count)]
-    near_zero = _fma(size, _polynomial(x * x, [terms[0] - 1, *terms[1:]]), size)
-    return (size < 1).choose(near_zero, 1 - _erfc_of_positive(size)).call("copysign", x)
+    size = x.call("fabs")
+    terms = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(22)]
+    series = _economised((terms[0] - 1, *terms[1:]), 0, 1, _by_width(x, 7, 13))
+    near_zero = _fma(size, _polynomial(x * x, series), size)
+    if x.dtype == FLOAT32:
+        rest, exponent = _reduced(_polynomial(_at_most(size, 4) - 1, _LOG_ERFC), _bias(x))
+        scale = _power_of_two(x, exponent)
+        tail = _fma(_small_expm1(rest), scale, scale)
+    else:
+        tail = _erfc_of_positive(size)
+    return (size < 1).choose(near_zero, 1 - tail).call("copysign", x)
 
 
 def _sine(x: Value, quarter_turns: int, name: str) -> Value:

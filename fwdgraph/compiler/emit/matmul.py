@@ -9,19 +9,20 @@ for each group of columns whose weights fit in the cache:
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fwdgraph.compiler.emit.cursor import Cursor, Frame, Lanes
 from fwdgraph.compiler.emit.elementwise import evaluate
-from fwdgraph.compiler.emit.values import Index, Value, Variable, rounded_down
-from fwdgraph.compiler.plan import Matmul, guess
+from fwdgraph.compiler.emit.values import Index, Value, Variable, divided, rounded_down
+from fwdgraph.compiler.plan import ALIGNMENT, Matmul, guess
 from fwdgraph.compiler.target import CACHE_BYTES
+from fwdgraph.shapes import Size, factors, product
 
 ROWS, COLUMNS, DEPTH = -3, -2, -1
 A, B = 0, 1
 SUMS_IN_FLIGHT = 8  # two FMA units, each with a latency of four cycles
-_LONGEST_RUN = 2048  # deeper sums are taken in parts, which keeps their rounding error small
+_LONGEST_SUM = 2048  # deeper sums are taken in parts, which keeps their rounding error small
 
 
 class Block(NamedTuple):
@@ -30,6 +31,7 @@ class Block(NamedTuple):
     rows: list[Cursor]
     column: Index
     vectors: list[Lanes]
+    ahead: Index | None = None  # how many bytes after the weights in use lie those to fetch meanwhile
 
     @property
     def size(self) -> int:
@@ -47,6 +49,9 @@ class Product:
         self.lanes = frame.target.lanes(self.dtype)
         self.rows, self.columns, self.depth = map(frame.size, kernel.extents[ROWS:])
         self.zero = self.code.constant(0, self.dtype, self.lanes)
+        self.run = kernel.windows and guess(kernel.windows.depth[-1][0])  # depths that lie side by side
+        weights = guess(product(kernel.extents[COLUMNS:])) * self.dtype.itemsize
+        self.streams = kernel.packed and weights > CACHE_BYTES  # so they are fetched before they are needed
 
     def matrices(self) -> Iterator[Cursor]:
         return Cursor.at_start(self.frame, COLUMNS).nest(range(len(self.kernel.extents) + ROWS))
@@ -54,14 +59,16 @@ class Product:
     def emit(self, cursor: Cursor) -> None:
         panel = self.kernel.panel
         panel_bytes = panel * self.dtype.itemsize * max(guess(self.kernel.extents[DEPTH]), 1)
-        group = panel * max(1, CACHE_BYTES // 2 // panel_bytes)
+        panels = max(1, CACHE_BYTES // 4 // panel_bytes)
+        group, lines = panel * panels, -(-panel * self.dtype.itemsize // ALIGNMENT)
         for first in self.code.range(0, self.columns, group):
             stop = self.code.smaller(first + group, self.columns)
             for row, height in self._row_blocks():
-                top = cursor.moved(ROWS, row)
-                rows = [top.moved(ROWS, below) for below in range(height)]
+                rows = self._rows(cursor, row, height)
+                # The blocks of rows take turns to fetch the cache lines of the next group.
+                ahead = panels * panel_bytes + (divided(row, height) & lines - 1) * ALIGNMENT
                 for column, vectors in self.strips(first, stop, panel):
-                    block = Block(rows, column, vectors)
+                    block = Block(rows, column, vectors, ahead if self.streams and height > 2 else None)
                     self.finish(block, self._whole_sums(block))
 
     def _row_blocks(self) -> Iterator[tuple[Index, int]]:
@@ -74,10 +81,27 @@ class Product:
             yield from ((row, height) for row in code.range(0, whole, height))
             yield from [(whole, rows % height)] if rows % height else []
             return
-        if not self.kernel.stores[0].accumulates:  # a last block may overlap the one before, and repeat rows
-            whole = ((rows - whole > 2) & (rows > height)).choose(rows, whole)
-        yield from ((code.smaller(row, rows - height), height) for row in code.range(0, whole, height))
-        yield from ((row, 1) for row in code.range(whole, rows))
+        done: Index = 0
+        for each in (height, 2, 1):
+            whole = done + rounded_down(rows - done, each)
+            yield from ((row, each) for row in code.range(done, whole, each))
+            done = whole
+            if factors(self.kernel.extents[ROWS]).factor % each == 0 and height % each == 0:
+                return
+
+    def _rows(self, cursor: Cursor, first: Index, height: int) -> list[Cursor]:
+        top = cursor.moved(ROWS, first)
+        rows = [top.moved(ROWS, below) for below in range(height)]
+        if windows := self.kernel.windows:
+            return [row.shifted(A, self._offset(windows.rows, first + at)) for at, row in enumerate(rows)]
+        return rows
+
+    def _offset(self, axes: Sequence[tuple[Size, Size]], position: Index) -> Index:
+        """Where an element lies that is at this position in the order of these axes."""
+        if len(axes) < 2:
+            return position * self.frame.size(axes[0][1]) if axes else 0
+        (extent, stride), outer = axes[-1], divided(position, guess(axes[-1][0]))
+        return self._offset(axes[:-1], outer) + (position - outer * guess(extent)) * self.frame.size(stride)
 
     def strips(self, first: Index, stop: Index, width: int) -> Iterator[tuple[Index, list[Lanes]]]:
         """The columns from `first` to `stop`, `width` at a time: where each strip begins, and its vectors."""
@@ -93,44 +117,38 @@ class Product:
                 yield whole, [Lanes(lanes, min(lanes, left - at)) for at in range(0, left, lanes)]
 
     def _whole_sums(self, block: Block) -> list[Value]:
-        if isinstance(self.depth, int) and self.depth <= _LONGEST_RUN:
+        if isinstance(self.depth, int) and self.depth <= _LONGEST_SUM:
             return self._sums(block, 0, self.depth)
         totals = [Variable(self.zero) for _ in range(block.size)]
-        for start in self.code.range(0, self.depth, _LONGEST_RUN):
-            parts = self._sums(block, start, self.code.smaller(start + _LONGEST_RUN, self.depth))
+        length = max(1, _LONGEST_SUM // (self.run or 1)) * (self.run or 1)
+        for start in self.code.range(0, self.depth, length):
+            parts = self._sums(block, start, self.code.smaller(start + length, self.depth))
             for total, part in zip(totals, parts):
                 total.set(total.get() + part)
         return [total.get() for total in totals]
 
     def _sums(self, block: Block, start: Index, stop: Index) -> list[Value]:
         """A small block splits each sum, to keep the FMA units busy."""
-        splits = max(1, min(SUMS_IN_FLIGHT // block.size, guess(self.kernel.extents[DEPTH]) // 4))
+        splits = max(
+            1, min(SUMS_IN_FLIGHT // block.size, (self.run or guess(self.kernel.extents[DEPTH])) // 4)
+        )
         sums = [[Variable(self.zero) for _ in range(block.size)] for _ in range(splits)]
-        whole = start + rounded_down(stop - start, splits)
-        for depth in self.code.range(start, whole, splits):
-            for split in range(splits):
-                self.add_terms(block, depth + split, sums[split])
-        for depth in self.code.range(whole, stop) if splits > 1 else ():
-            self.add_terms(block, depth, sums[0])
+        for first, place, length in self._runs(start, stop):
+            terms, whole = Terms(self, block, first, place), rounded_down(length, splits)
+            for step in self.code.range(0, whole, splits):
+                for split in range(splits):
+                    terms.add(step + split, sums[split])
+            for step in self.code.range(whole, length) if splits > 1 else ():
+                terms.add(step, sums[0])
         return [_pairwise_sum([each.get() for each in parts]) for parts in zip(*sums)]
 
-    def add_terms(self, block: Block, depth: Index, sums: list[Variable]) -> None:
-        b = self._row_of_b(block, depth)
-        for at, row in enumerate(block.rows):
-            a = row.moved(DEPTH, depth).load(A).splat(self.lanes)
-            for total, weights in zip(sums[at * len(b) :], b):
-                total.set(a.times_plus(weights, total.get()))
-
-    def _row_of_b(self, block: Block, depth: Index) -> list[Value]:
-        if not self.kernel.packed:
-            return [place.load(B) for place in block.across(block.rows[0].moved(DEPTH, depth))]
-        vectors, width = [], len(block.vectors) * self.lanes
-        for start in range(0, width, self.kernel.panel):
-            panel_width = min(self.kernel.panel, width - start)
-            panel = self.frame.pointers[B].at((block.column + start) * self.depth, self.dtype)
-            row = panel.at(depth * panel_width, self.dtype)
-            vectors += [row.at(at, self.dtype) for at in range(0, panel_width, self.lanes)]
-        return [vector.load(self.dtype, self.lanes) for vector in vectors]
+    def _runs(self, start: Index, stop: Index) -> Iterator[tuple[Index, Index, Index]]:
+        """Depths that are evenly spaced in a: the first, its place in a, and how many there are."""
+        if not (self.kernel.windows and self.run):
+            yield start, start, stop - start
+            return
+        for first in self.code.range(start, stop, self.run):
+            yield first, self._offset(self.kernel.windows.depth[:-1], divided(first, self.run)), self.run
 
     def finish(self, block: Block, sums: list[Value]) -> None:
         places = (place for row in block.rows for place in block.across(row))
@@ -139,6 +157,48 @@ class Product:
             for operand, instruction, _, accumulates in self.kernel.stores:
                 value = values[instruction]
                 place.store(operand, value + place.load(operand) if accumulates else value)
+
+
+class Terms:
+    """The terms of a block's sums from one depth on, which lies at `place` in a.
+
+    Addresses are worked out here, ahead of the innermost loop, since none of LLVM's passes in use would.
+    """
+
+    def __init__(self, matmul: Product, block: Block, depth: Index, place: Index) -> None:
+        self.lanes, self.dtype, self.block = matmul.lanes, matmul.dtype, block
+        self.a = [row.moved(DEPTH, place).anchored(A) for row in block.rows]
+        kernel, lanes, dtype = matmul.kernel, matmul.lanes, matmul.dtype
+        self.panels: list[tuple[Value, int]] = []  # where each begins, and its width
+        if not kernel.packed:
+            self.b = block.rows[0].moved(DEPTH, depth).moved(COLUMNS, block.column).anchored(B)
+            return
+        for start in range(0, len(block.vectors) * lanes, kernel.panel):
+            width = min(kernel.panel, len(block.vectors) * lanes - start)
+            offset = (block.column + start) * matmul.depth + depth * width
+            self.panels.append((matmul.frame.pointers[B].at(offset, dtype), width))
+
+    def add(self, step: Index, sums: list[Variable]) -> None:
+        b = self._row_of_b(step)
+        for at, row in enumerate(self.a):
+            a = row.moved(DEPTH, step).load(A).splat(self.lanes)
+            for total, weights in zip(sums[at * len(b) :], b):
+                total.set(a.times_plus(weights, total.get()))
+
+    def _row_of_b(self, step: Index) -> list[Value]:
+        if not self.panels:
+            places = self.block._replace(column=0).across(self.b.moved(DEPTH, step))
+            return [place.load(B) for place in places]
+        vectors = self.packed_row(step)
+        if self.block.ahead is not None:
+            vectors[0].at(self.block.ahead).prefetch()
+        return [vector.load(self.dtype, self.lanes) for vector in vectors]
+
+    def packed_row(self, step: Index) -> list[Value]:
+        """The address of each vector of weights."""
+        lanes, dtype = self.lanes, self.dtype
+        rows = [(panel.at(step * width, dtype), width) for panel, width in self.panels]
+        return [row.at(at, dtype) for row, width in rows for at in range(0, width, lanes)]
 
 
 def _pairwise_sum(terms: list[Value]) -> Value:

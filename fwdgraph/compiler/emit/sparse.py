@@ -14,14 +14,15 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Iterable
 
-from fwdgraph.arrays import BOOL
+from fwdgraph.arrays import BOOL, INT64
 from fwdgraph.compiler.emit.cursor import Cursor, Frame, Lanes
-from fwdgraph.compiler.emit.matmul import DEPTH, ROWS, SUMS_IN_FLIGHT, A, Block, Product
+from fwdgraph.compiler.emit.matmul import COLUMNS, DEPTH, ROWS, SUMS_IN_FLIGHT, A, Block, Product, Terms
 from fwdgraph.compiler.emit.values import Index, Value, Variable
-from fwdgraph.compiler.plan import SPAN, Matmul, guess
+from fwdgraph.compiler.plan import ALIGNMENT, SPAN, Matmul, guess
 
-_ROWS_AT_ONCE = 132  # their unfinished sums wait on the stack
+_ROWS_AT_ONCE, _MASKS_AT_ONCE = 128, 4096  # their unfinished sums and their masks wait on the stack
 _MOST_DENSITY = 0.65
 
 
@@ -39,56 +40,77 @@ def emit_matmul(frame: Frame, kernel: Matmul) -> None:
 
 class _SparseProduct(Product):
     def pays(self, cursor: Cursor) -> Value:
-        """Whether the first block of rows has enough zeros."""
+        """Whether the first block of rows has enough zeros. For a row or two, any zeros are enough."""
         code, depth = self.code, guess(self.kernel.extents[DEPTH])
-        found = Variable(code.index(depth))
-        with code.when(code.index(self.rows) > 0):
-            found.set(0)
-            rows = self._rows(cursor, 0, -(-guess(self.kernel.extents[-2]) // self.lanes))
+        found = Variable(code.index(0))
+        with code.when(code.index(self.rows) > 2):
+            height = _height(-(-guess(self.kernel.extents[COLUMNS]) // self.lanes))
             for start in code.range(0, depth, SPAN):
-                found.set(found.get() + self._nonzero(rows, start).call("ctpop"))
+                masks = (self._nonzero(cursor.moved(ROWS, row), start) for row in range(height))
+                found.set(found.get() + _union(masks).call("ctpop"))
         return found.get() < int(_MOST_DENSITY * depth)
 
     def emit(self, cursor: Cursor) -> None:
-        code, width = self.code, SUMS_IN_FLIGHT * self.lanes
-        waiting = code.stack(self.dtype, _ROWS_AT_ONCE * SUMS_IN_FLIGHT, self.lanes)
-        for first in code.range(0, self.rows, _ROWS_AT_ONCE):
-            stop = code.smaller(first + _ROWS_AT_ONCE, self.rows)
-            for column, vectors in self.strips(0, self.columns, width):
-                for start in code.range(0, self.depth, SPAN):
-                    for row in code.range(first, stop, _height(len(vectors))):
-                        block = Block(self._rows(cursor, row, len(vectors)), column, vectors)
-                        self._span(
-                            block, start, waiting.at((row - first) * len(vectors) * self.lanes, self.dtype)
-                        )
+        code, spans = self.code, -(-guess(self.kernel.extents[DEPTH]) // SPAN)
+        at_once = min(_ROWS_AT_ONCE, _MASKS_AT_ONCE // spans & -2)
+        waiting = code.stack(self.dtype, at_once * SUMS_IN_FLIGHT, self.lanes)
+        masks = code.stack(INT64, at_once * spans)
+        for first in code.range(0, self.rows, at_once):
+            top, count = cursor.moved(ROWS, first), code.smaller(self.rows - first, at_once)
+            # Found beforehand, the masks let the processor see the end of each short loop coming.
+            for row in code.range(0, count):
+                for span in code.range(0, spans):
+                    masks.at(row * spans + span, INT64).store(
+                        self._nonzero(top.moved(ROWS, row), span * SPAN)
+                    )
+            for column, vectors in self.strips(0, self.columns, SUMS_IN_FLIGHT * self.lanes):
+                height = _height(len(vectors))
+                for span in code.range(0, spans):
+                    for row in code.range(0, count, height):
+                        rows = [row, code.smaller(row + 1, count - 1)][:height]  # the last may come twice
+                        block = Block([top.moved(ROWS, each) for each in rows], column, vectors)
+                        mask = _union(masks.at(each * spans + span, INT64).load(INT64) for each in rows)
+                        self._fetch_ahead(block, span * SPAN, row, count)
+                        sums = waiting.at(row * len(vectors) * self.lanes, self.dtype)
+                        self._span(block, span * SPAN, mask, sums)
 
-    def _rows(self, cursor: Cursor, first: Index, vectors: int) -> list[Cursor]:
-        """Past the last row, a block repeats it."""
-        rows = [first, self.code.smaller(first + 1, self.rows - 1)][: _height(vectors)]
-        return [cursor.moved(ROWS, row) for row in rows]
+    def _fetch_ahead(self, block: Block, start: Index, row: Index, count: Index) -> None:
+        """Each block fetches its share of the rows that come next, and of the next span of weights."""
+        with self.code.when(self.code.index(count) > 8):
+            for each in block.rows if self.kernel.reads_input else ():
+                span = each.moved(ROWS, count).moved(DEPTH, start).address(A)
+                for line in range(0, SPAN * self.dtype.itemsize, ALIGNMENT):
+                    span.at(line).prefetch()
+            if self.streams:
+                for vector in Terms(self, block, start + SPAN, start).packed_row(row & SPAN - 1):
+                    vector.prefetch()
 
-    def _nonzero(self, rows: list[Cursor], start: Index) -> Value:
+    def _nonzero(self, row: Cursor, start: Index) -> Value:
         """A bit for each depth from `start` on. The last span is read from further back, and shifted."""
         whole = self.code.smaller(start, self.depth - SPAN)
-        places = (row._replace(vector_axis=DEPTH).moved(DEPTH, whole, Lanes(SPAN, SPAN)) for row in rows)
-        bits = functools.reduce(operator.or_, (place.load(A).to(BOOL).as_bit_mask() for place in places))
-        return bits.shifted_down(start - whole)
+        place = row._replace(vector_axis=DEPTH).moved(DEPTH, whole, Lanes(SPAN, SPAN))
+        return place.load(A).to(BOOL).as_bit_mask().shifted_down(start - whole)
 
-    def _span(self, block: Block, start: Index, waiting: Value) -> None:
+    def _span(self, block: Block, start: Index, mask: Value, waiting: Value) -> None:
         code = self.code
         places = [waiting.at(at * self.lanes, self.dtype) for at in range(block.size)]
         sums = [Variable(self.zero) for _ in places]
         with code.when(code.index(start) > 0):
             for total, place in zip(sums, places):
                 total.set(place.load(self.dtype, self.lanes))
-        for bit in code.set_bits(self._nonzero(block.rows, start)):
-            self.add_terms(block, bit + start, sums)
+        terms = Terms(self, block, start, start)
+        for bit in code.set_bits(mask):
+            terms.add(bit, sums)
         is_last = code.index(start + SPAN) >= self.depth
         with code.when(is_last):
             self.finish(block, [total.get() for total in sums])
         with code.when(~is_last):
             for total, place in zip(sums, places):
                 place.store(total.get())
+
+
+def _union(masks: Iterable[Value]) -> Value:
+    return functools.reduce(operator.or_, masks)
 
 
 def _height(vectors: int) -> int:

@@ -191,6 +191,11 @@ class Value:
         loaded = self.code.builder.load(self.ir, typ=ir_type(dtype, lanes), align=dtype.itemsize)
         return Value(self.code, loaded, dtype, lanes)
 
+    def prefetch(self) -> None:
+        """Start to bring this cache line into the second-level cache. Any address is harmless."""
+        read, locality, data = (self.code.constant(number, INT32) for number in (0, 2, 1))
+        self.code.call("llvm.prefetch.p0", None, self, read, locality, data)
+
     def store(self, value: Value) -> None:
         self.code.builder.store(value.ir, self.ir, align=value.dtype.itemsize)
 
@@ -335,5 +340,12 @@ class Code:
             self.builder.position_at_end(done)
 
 
+def divided(count: Index, divisor: int) -> Index:
+    """`count // divisor`, for a count that is not negative."""
+    if isinstance(count, int):
+        return count // divisor
+    return count.holding(count.code.builder.udiv(count.ir, count.like(divisor).ir))
+
+
 def rounded_down(count: Index, multiple: int) -> Index:
-    return count - count % multiple if isinstance(count, int) else count / multiple * multiple
+    return divided(count, multiple) * multiple
