@@ -24,8 +24,9 @@ from fwdgraph.graph import Graph
 from fwdgraph.jacobian import jacobian
 from fwdgraph.mlp import mlp
 from fwdgraph.node import Node
-from fwdgraph.ops.activations import elu, gelu, identity, leaky_relu, log_softmax, relu, silu, softplus
-from fwdgraph.ops.core import add_bias, matmul, sigmoid, softmax
+from fwdgraph.ops import activations, core, layers, losses
+from fwdgraph.ops.activations import *  # noqa: F403
+from fwdgraph.ops.core import *  # noqa: F403
 from fwdgraph.ops.define import define_op
 from fwdgraph.ops.elementwise import (
     abs,
@@ -62,9 +63,9 @@ from fwdgraph.ops.elementwise import (
 )
 from fwdgraph.ops.indexing import take
 from fwdgraph.ops.labels import label
-from fwdgraph.ops.layers import attention, avg_pool2d, batch_norm, conv2d, gru, layer_norm, lstm, max_pool2d
+from fwdgraph.ops.layers import *  # noqa: F403
 from fwdgraph.ops.leaves import constant, input, parameter
-from fwdgraph.ops.losses import binary_cross_entropy, cross_entropy, mse
+from fwdgraph.ops.losses import *  # noqa: F403
 from fwdgraph.ops.movement import broadcast_to, concatenate, reshape, transpose
 from fwdgraph.ops.reductions import argmax, max, mean, min, sum
 from fwdgraph.provenance import scope
@@ -105,16 +106,17 @@ else:
 __all__ = [
     "SGD", "Adam", "AdamW", "CompileError", "DTypeError", "FeedError", "FwdGraphError", "GradientError",
     "Gradients", "Graph", "GraphError", "History", "ModelError", "Node", "NonFiniteError",
-    "OutOfRangeError", "Run", "ShapeError", "Trainer", "UnknownNodeError", "abs", "add", "add_bias",
-    "argmax", "attention", "avg_pool2d", "batch_norm", "binary_cross_entropy", "broadcast_to", "cast",
-    "check_gradients", "clip", "compare", "concatenate", "constant", "conv2d", "cos", "cross_entropy",
-    "define_op", "divide", "elu", "equal", "erf", "erfc", "exp", "expm1", "floor", "floor_divide",
-    "from_onnx", "from_sklearn", "from_torch", "gelu", "grad", "greater", "greater_equal", "gru",
-    "identity", "input", "jacobian", "label", "layer_norm", "leaky_relu", "less", "less_equal", "load",
-    "log", "log1p", "log_softmax", "lstm", "matmul", "max", "max_pool2d", "maximum", "mean", "min",
-    "minimum", "mlp", "mse", "multiply", "negative", "parameter", "power", "relu", "reshape", "rint",
-    "scope", "sigmoid", "silu", "sin", "softmax", "softplus", "sqrt", "stop_gradient", "subtract", "sum",
-    "take", "tanh", "trace", "transpose", "where",
+    "OutOfRangeError", "Run", "ShapeError", "Trainer", "UnknownNodeError", "abs", "add", "argmax",
+    "broadcast_to", "cast", "check_gradients", "clip", "compare", "concatenate", "constant", "cos",
+    "define_op", "divide", "equal", "erf", "erfc", "exp", "expm1", "floor", "floor_divide", "from_onnx",
+    "from_sklearn", "from_torch", "grad", "greater", "greater_equal", "input", "jacobian", "label", "less",
+    "less_equal", "load", "log", "log1p", "max", "maximum", "mean", "min", "minimum", "mlp", "multiply",
+    "negative", "parameter", "power", "reshape", "rint", "scope", "sin", "sqrt", "stop_gradient",
+    "subtract", "sum", "take", "tanh", "trace", "transpose", "where",
 ]  # fmt: skip
+__all__ += activations.__all__
+__all__ += core.__all__
+__all__ += layers.__all__
+__all__ += losses.__all__
 
 _wiring.attach_methods()

@@ -1,14 +1,16 @@
 """The moves that grow a random graph. Each takes the `Example` so far, `e`, and one of its nodes."""
 
 import fwdgraph as fg
+from fwdgraph.ops import activations
 from fwdgraph.ops.movement import patches
 from fwdgraph.shapes import factors, product
 
 WIDTHS = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 33, 65]
 WIDE = [32, 40, 64, 65, 100, 127, 128, 129, 200, 300, 784]
 INTEGERS = ["int64", "int64", "int32", "int16", "int8", "uint8", "uint16", "uint32", "uint64", "bool"]
-UNARY = """negative abs floor rint exp expm1 log log1p sqrt sin cos tanh erf erfc identity relu relu relu
-    leaky_relu elu gelu silu softplus sigmoid stop_gradient""".split()  # noqa: SIM905
+UNARY = """negative abs floor rint exp expm1 log log1p sqrt sin cos tanh erf erfc relu relu sigmoid
+    stop_gradient""".split()  # noqa: SIM905
+UNARY += [name for name in activations.__all__ if name != "log_softmax"]
 BINARY = """add add add subtract subtract multiply multiply multiply divide maximum minimum add_bias less
     less_equal greater greater_equal equal floor_divide""".split()  # noqa: SIM905
 MOST_ELEMENTS = 50_000

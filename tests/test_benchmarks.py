@@ -187,6 +187,8 @@ def test_importing_the_harness_turns_telemetry_off():
         ("imported", "Traced MNIST 784-50-100-10, 2 rows"),
         ("imported", "actorcritic"),
         ("imported", "sk_pipe_strings_zipmap"),
+        ("startup", "go1"),
+        ("avx2", "3-1-1"),
         ("sweep", "17-17-17 tanh float64, 1 row"),
         *(
             ("sweep", f"1 row {way}")

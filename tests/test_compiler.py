@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit, softmax
 
 import fwdgraph as fg
@@ -96,6 +97,48 @@ def test_skipping_zeros_changes_nothing(target, spoiler):
         with np.errstate(invalid="ignore"):
             expected = np.maximum(x.astype("float64") @ first, 0) @ second
         np.testing.assert_allclose(predict(x), expected, rtol=1e-4, atol=1e-3)
+
+
+@each_target
+@pytest.mark.parametrize(("channels", "size", "stride"), [(1, 5, 1), (3, 3, 2), (20, 2, 1), (250, 3, 1)])
+def test_a_convolution_reads_its_windows_where_they_lie(target, channels, size, stride):
+    weight = normal(70, channels, size, size)
+    graph = fg.Graph(fg.conv2d(fg.input("x", ("batch", channels, 8, 9)), weight, stride=stride))
+    assert all(kernel.windows for kernel in plan_of(graph).kernels if isinstance(kernel, Matmul))
+    predict = graph.compile(target=target)
+    for rows in (0, 1, 3, 80):
+        x = normal(rows, channels, 8, 9)
+        seen = sliding_window_view(x.astype("float64"), (size, size), (2, 3))[:, :, ::stride, ::stride]
+        assert_close(predict(x), np.einsum("nchwij,fcij->nfhw", seen, weight, optimize=True))
+
+
+@each_target
+def test_weights_larger_than_the_cache(target):
+    first, second = normal(9300, 150), normal(150, 1100)
+    predict = fg.Graph(fg.relu(fg.input("x", ("batch", 9300)) @ first) @ second).compile(target=target)
+    for rows, threshold in [(1, 1), (31, 1), (131, 1), (131, -9)]:
+        x = normal(rows, 9300) * (normal(rows, 9300, 1)[..., 0] > threshold)
+        assert_close(predict(x), np.maximum(x.astype("float64") @ first, 0) @ second)
+
+
+def test_gradients_of_slices_share_one_array():
+    x = fg.input("x", ("batch", 40))
+    loss = fg.sum(sum(x[:, at : at + 4] * x[:, at : at + 8 : 2] for at in range(30)))
+    graph, feed = fg.Graph(fg.grad(loss, x)), normal(5, 40)
+    expected = np.zeros((5, 40))
+    for at in range(30):
+        expected[:, at : at + 4] += feed[:, at : at + 8 : 2]
+        expected[:, at : at + 8 : 2] += feed[:, at : at + 4]
+    assert_close(graph.compile()(feed), expected)
+    groups = make_program(graph, TARGETS["avx512"]).groups
+    assert sum(group.nodes[0].op == "unslice" for group in groups) == 1
+
+
+def test_the_gradient_of_a_transposed_weight_needs_no_transposing():
+    x, w = fg.input("x", ("batch", 19)), fg.parameter(normal(33, 19))
+    graph, feed = fg.Graph(fg.grad(fg.sum(fg.sin(x @ w.T)), w)), normal(200, 19).astype("float64")
+    assert_close(graph.compile()(feed), np.cos(feed @ normal(33, 19).T).T @ feed)
+    assert "copy" not in {each.op for kernel in plan_of(graph).kernels for each in kernel.body}
 
 
 def test_long_float32_sums_keep_their_accuracy():

@@ -1,5 +1,8 @@
 """Each suite is a module with `cases(threads, data)`."""
 
-from benchmarks.suites import forward, imported, sweep, training
+from benchmarks.suites import avx2, forward, imported, minilm, startup, sweep, training
 
-SUITES = {"forward": forward, "training": training, "imported": imported, "sweep": sweep}
+SUITES = {
+    suite.__name__.rpartition(".")[2]: suite
+    for suite in (forward, training, imported, sweep, startup, avx2, minilm)
+}

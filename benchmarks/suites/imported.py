@@ -13,6 +13,7 @@ import fwdgraph as fg
 from benchmarks.cases import COMPILED, Call, Case, Entry, Job, Target, count_rows
 from benchmarks.networks import MNIST, Network, random_feeds, workload
 from benchmarks.peers import in_numpy, in_onnx
+from benchmarks.peers.in_onnx import Arrays
 from benchmarks.suites.forward import forward_job
 
 BY_HAND = "fwdgraph built by hand"
@@ -59,7 +60,7 @@ def _traced_job(rows: int, threads: int, data: Path | None) -> Job:
     return replace(job, entries=entries)
 
 
-def _stored(path: Path, prefix: str) -> dict[str, np.ndarray]:
+def _stored(path: Path, prefix: str) -> Arrays:
     """NAME.npz holds inputs for NAME.onnx under "in:<name>", and the right outputs under "out:<name>"."""
     with np.load(path.with_suffix(".npz")) as arrays:
         return {key.removeprefix(prefix): arrays[key] for key in arrays if key.startswith(prefix)}
@@ -70,10 +71,12 @@ def _without_zipmaps(outputs: list[Any]) -> list[Any]:
 
 
 def _file_job(path: Path, threads: int) -> Job:
-    inputs, outputs = _stored(path, "in:"), _stored(path, "out:")
+    return onnx_job(path, _stored(path, "in:"), _stored(path, "out:"), threads)
 
+
+def onnx_job(path: Path, inputs: Arrays, outputs: Arrays, threads: int, shapes: Any = None) -> Job:
     def ours() -> Call:
-        graph = fg.load(path)
+        graph = fg.load(path, shapes=shapes)
         graph = graph.with_outputs([graph[name] for name in outputs], [graph[name] for name in inputs])
         predict = graph.compile(threads=threads)
         return lambda feeds: predict(*feeds.values())

@@ -145,8 +145,10 @@ def _matmul(group: Group, context: Context) -> Step:
     packed = is_known(right) and product(right.shape[:-2]) == 1 and 0 not in right.shape
     panel = lanes * (4 if target.registers > 16 else 2)
     skips = not windows and _skips_zeros(node, context)
-    choices = (panel, packed, skips, skips and a.base.op == "input", windows)
-    kernel = Matmul(extents, draft.accesses(strides), *draft.instructions(), *choices)
+    operands, (body, stores) = draft.accesses(strides), draft.instructions()
+    kernel = Matmul(
+        extents, operands, body, stores, panel, packed, skips, skips and a.base.op == "input", windows
+    )
     return Step(group.phase, kernel, [context.views[left], *draft.views[1:]] if windows else draft.views)
 
 

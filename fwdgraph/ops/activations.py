@@ -11,6 +11,8 @@ from fwdgraph.ops.define import composite
 from fwdgraph.ops.elementwise import abs, erfc, exp, expm1, log, log1p, maximum, to_float, where
 from fwdgraph.ops.reductions import max, sum
 
+__all__ = ["elu", "gelu", "identity", "leaky_relu", "log_softmax", "relu", "silu", "softplus"]
+
 
 @composite()
 def identity(x: Node) -> Node:

@@ -12,6 +12,8 @@ from fwdgraph.ops.movement import reshape, swap_last_axes, to_shape
 from fwdgraph.ops.reductions import max, sum
 from fwdgraph.shapes import broadcast, product
 
+__all__ = ["add_bias", "matmul", "sigmoid", "softmax"]
+
 
 def _matmul_gradient(g: Node, y: Node, a: Node, b: Node) -> tuple[Node, Node]:
     da = g @ swap_last_axes(b)

@@ -13,6 +13,8 @@ from fwdgraph.ops.movement import reshape
 from fwdgraph.ops.reductions import mean, sum
 from fwdgraph.shapes import show
 
+__all__ = ["binary_cross_entropy", "cross_entropy", "mse"]
+
 
 def _paired(prediction: Node, target: Node) -> list[Node]:
     if prediction.shape != target.shape:  # broadcasting would compare every row with every other

@@ -29,8 +29,7 @@ from fwdgraph.ops.define import Builder, node_of
 from fwdgraph.shapes import Shape, Size, as_shape, factors, from_end, replace_axis, show, total
 
 _PUBLIC = {
-    core: "matmul add_bias sigmoid softmax",
-    activations: "identity relu leaky_relu elu gelu silu softplus log_softmax",
+    **{family: " ".join(family.__all__) for family in (core, activations, losses, layers)},
     elementwise: """add subtract multiply divide floor_divide power maximum minimum less less_equal equal
         greater greater_equal negative abs floor rint exp expm1 log log1p sqrt sin cos tanh erf erfc
         where cast clip stop_gradient gradient""",
@@ -38,8 +37,6 @@ _PUBLIC = {
     movement: "reshape transpose broadcast_to",
     indexing: "take",
     labels: "label",
-    losses: "mse cross_entropy binary_cross_entropy",
-    layers: "layer_norm batch_norm conv2d max_pool2d avg_pool2d attention gru lstm",
 }
 
 
