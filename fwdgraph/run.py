@@ -33,13 +33,13 @@ def forward(graph: Graph, /, *feeds: Any, **named: Any) -> Run:
     return Run(graph, _evaluate(graph, graph.derived(_forward_schedule), known, sizes), sizes, single_row)
 
 
-def _cached_nodes(graph: Graph) -> list[Node]:
+def cached_nodes(graph: Graph) -> list[Node]:
     """The graph's nodes, and those inside its composites that a backward pass would read."""
     return ordered(graph.nodes, gradient_parents)
 
 
 def _forward_schedule(graph: Graph) -> Schedule:
-    return Schedule(_cached_nodes(graph), {*graph.inputs, *graph.parameter_values()})
+    return Schedule(cached_nodes(graph), {*graph.inputs, *graph.parameter_values()})
 
 
 def _evaluate(graph: Graph, schedule: Schedule, known: Values, sizes: dict[str, int]) -> Values:
@@ -89,7 +89,7 @@ class Run:
         return key in self.graph
 
     def _as_fed(self, node: Node, value: Array) -> Array:
-        return value[0] if self._single_row and node in self._graph.batched else value
+        return value[0, ...] if self._single_row and node in self._graph.batched else value
 
     def _copy_of(self, node: Node) -> Array:
         return np.array(self._as_fed(node, self._values[node]), order="C")
@@ -155,5 +155,5 @@ def _update_schedule(
     sized = [node for node in primitives if resized.intersection(free_names(node.attrs.get("shape", ())))]
     stale = downstream(order, [*changed, *sized], lambda node: () if node in pinned else sources_of(node))
     stale -= changed
-    cached = _cached_nodes(graph)
+    cached = cached_nodes(graph)
     return Schedule(cached, set(cached) - stale), stale

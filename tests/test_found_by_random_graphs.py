@@ -15,3 +15,8 @@ def test_an_index_that_is_broadcast_collects_every_gradient(engine):
 def test_an_index_that_is_broadcast_to_no_rows_picks_nothing(engine):
     x = fg.input("x", "batch")
     assert engine(fg.Graph(fg.take(x, fg.broadcast_to(0, "batch"))))(np.zeros(0)).shape == (0,)
+
+
+def test_the_label_of_a_single_row_keeps_its_dtype(engine):
+    found = engine(fg.Graph(fg.label(fg.input("x", ("batch",), "int64"), ["a", "three"])))(0)
+    assert (found.dtype, found.item()) == ("<U5", "a")
