@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fwdgraph.arrays import Array, convert, read_only
-from fwdgraph.autodiff import backpropagate, gradient_parents, require_float, require_scalar
+from fwdgraph.autodiff import backpropagate, require_float, require_scalar
 from fwdgraph.errors import GradientError
 from fwdgraph.executor import Schedule
 from fwdgraph.feeds import fitted
 from fwdgraph.graph import Graph
 from fwdgraph.node import Node
-from fwdgraph.ops.leaves import INPUT
-from fwdgraph.order import ordered
-from fwdgraph.run import Run
+from fwdgraph.ops.leaves import stand_in
+from fwdgraph.run import Run, cached_nodes
 
 
 class Gradients(Mapping[Any, Array]):
@@ -64,13 +63,13 @@ class _BackwardPass(NamedTuple):
 
 
 def _backward_pass(graph: Graph, seeded: tuple[Node, ...], overridden: frozenset[Node]) -> _BackwardPass:
-    seeds = [Node(INPUT, (), output.shape, output.dtype) for output in seeded]
+    seeds = [stand_in(output) for output in seeded]
     starts: dict[Node, Node] = {}
     for output, seed in zip(seeded, seeds):
         starts[output] = starts[output] + seed if output in starts else seed
     targets = [node for node in graph.nodes if node.dtype.kind == "f"]
     gradients = backpropagate(starts, targets, stop=overridden)
-    cached = {*ordered(graph.nodes, gradient_parents), *seeds}
+    cached = {*cached_nodes(graph), *seeds}
     return _BackwardPass(seeds, dict(zip(targets, gradients)), Schedule(gradients, cached))
 
 

@@ -14,7 +14,7 @@ from fwdgraph.errors import GradientError
 from fwdgraph.executor import Schedule, Values
 from fwdgraph.graph import Graph
 from fwdgraph.node import Node
-from fwdgraph.ops.leaves import INPUT
+from fwdgraph.ops.leaves import stand_in
 from fwdgraph.order import ordered, sources_of
 from fwdgraph.shapes import resolve
 
@@ -38,7 +38,7 @@ def check_gradients(
     if not outputs or not targets:
         raise GradientError("check_gradients needs a float output, and a float input or parameter")
     random = np.random.default_rng(0)
-    seeds = {output: Node(INPUT, (), output.shape, output.dtype) for output in outputs}
+    seeds = {output: stand_in(output) for output in outputs}
     for seed in seeds.values():
         given[seed] = random.uniform(0.5, 1.5, [resolve(size, sizes) for size in seed.shape])
     gradients = backpropagate(seeds, targets)

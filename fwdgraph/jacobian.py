@@ -9,7 +9,7 @@ from fwdgraph.errors import GradientError
 from fwdgraph.graph import as_node_tuple
 from fwdgraph.node import Kind, Node
 from fwdgraph.ops.elementwise import cast, equal, gradient
-from fwdgraph.ops.leaves import INPUT, arange
+from fwdgraph.ops.leaves import arange, stand_in
 from fwdgraph.ops.movement import broadcast_to, reshape, to_shape, transpose
 from fwdgraph.order import ordered, sources_of
 from fwdgraph.rows import Fate, follow_rows
@@ -31,7 +31,7 @@ def jacobian(y: Node, x: Node, *, name: str | None = None) -> Node:
     row_shape = y.shape[len(batch) :]
     outputs = product(row_shape)
 
-    seed = Node(INPUT, (), y.shape, y.dtype)
+    seed = stand_in(y)
     (one_pass,) = backpropagate({y: seed}, [x])
     unit_vectors = cast(equal(reshape(arange(outputs), (outputs, 1)), arange(outputs)), y.dtype)
     seeds = broadcast_to(

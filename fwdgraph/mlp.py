@@ -15,9 +15,7 @@ from fwdgraph.graph import Graph
 from fwdgraph.ops import activations, core, elementwise, leaves
 from fwdgraph.ops.define import OpFunction
 
-_RECTIFIERS: dict[str, OpFunction] = {
-    name: getattr(activations, name) for name in ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus")
-}
+_RECTIFIERS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus")
 _ACTIVATIONS: dict[str | None, OpFunction] = {
     "sigmoid": core.sigmoid,
     "tanh": elementwise.tanh,
@@ -26,7 +24,8 @@ _ACTIVATIONS: dict[str | None, OpFunction] = {
     "linear": activations.identity,
     "identity": activations.identity,
     None: activations.identity,
-} | dict(_RECTIFIERS.items())
+    **{name: getattr(activations, name) for name in _RECTIFIERS},
+}
 
 
 def mlp(

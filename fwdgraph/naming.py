@@ -32,10 +32,8 @@ def assign_names(nodes: Sequence[Node]) -> dict[Node, str]:
     clashes: Counter[str] = Counter()
     for node in nodes:
         if node.naming.name is None:
-            node.naming.name, node.naming.counts = (
-                node.given_name or _next_name(node.op, counts, taken),
-                counts,
-            )
+            node.naming.name = node.given_name or _next_name(node.op, counts, taken)
+            node.naming.counts = counts
         name = node.name
         if name in taken and not node.given_name:
             clashes[name] = clashes[name] or 1

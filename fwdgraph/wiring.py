@@ -44,6 +44,15 @@ _UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "in
 _ARRAY_METHODS = """sum mean var std max min argmax argmin any all dot clip round astype copy
     ravel squeeze swapaxes take repeat"""
 
+_DRAWING = {
+    "to_dot": _on_first_use("draw", "to_dot"),
+    "render": _on_first_use("draw", "render"),
+    "_repr_mimebundle_": _on_first_use("draw", "mimebundle"),
+}
+_ON_A_PASS = {
+    "explain": _on_first_use("inspect.explain", "explain"),
+    "first_nonfinite": _on_first_use("inspect.nonfinite", "first_nonfinite"),
+}
 _METHODS: dict[type, dict[str, Any]] = {
     Node: {
         **{f"__{name}__": dispatch.operator(f) for name, f in (_ARITHMETIC | _COMPARISONS | _UNARY).items()},
@@ -70,28 +79,20 @@ _METHODS: dict[type, dict[str, Any]] = {
         "compile": _on_first_use("compiler", "compile"),
         "compile_report": _on_first_use("compiler.report", "compile_report"),
         "export_c": _on_first_use("interop.export_c", "export_c"),
-        "to_dot": _on_first_use("draw", "to_dot"),
-        "render": _on_first_use("draw", "render"),
-        "_repr_mimebundle_": _on_first_use("draw", "mimebundle"),
+        **_DRAWING,
         "profile": _on_first_use("inspect.profile", "profile"),
         "summary": _on_first_use("inspect.summary", "graph_summary"),
         "save": _on_first_use("interop.files", "save"),
     },
     Run: {
         "backward": backward,
-        "to_dot": _on_first_use("draw", "to_dot"),
-        "render": _on_first_use("draw", "render"),
-        "_repr_mimebundle_": _on_first_use("draw", "mimebundle"),
-        "explain": _on_first_use("inspect.explain", "explain"),
+        **_DRAWING,
+        **_ON_A_PASS,
         "summary": _on_first_use("inspect.summary", "run_summary"),
-        "first_nonfinite": _on_first_use("inspect.nonfinite", "first_nonfinite"),
     },
     Gradients: {
-        "to_dot": _on_first_use("draw", "to_dot"),
-        "render": _on_first_use("draw", "render"),
-        "_repr_mimebundle_": _on_first_use("draw", "mimebundle"),
-        "explain": _on_first_use("inspect.explain", "explain"),
-        "first_nonfinite": _on_first_use("inspect.nonfinite", "first_nonfinite"),
+        **_DRAWING,
+        **_ON_A_PASS,
     },
 }
 

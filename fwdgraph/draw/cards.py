@@ -14,15 +14,14 @@ from fwdgraph.draw.markup import cell, shortened, table, text
 from fwdgraph.draw.outline import Box
 from fwdgraph.draw.scene import Scene
 from fwdgraph.draw.tensors import paired, portrait
-from fwdgraph.inspect.numbers import counted, number, statistics
+from fwdgraph.inspect.numbers import counted, is_finite, number, statistics
 from fwdgraph.node import Node
 from fwdgraph.shapes import show
 
 MOST_NOTES = 5
 # Arrows do not tell which operand is which, so these ops spell out their call.
-_ORDERED = {"subtract", "divide", "floor_divide", "power", "where"} | {
-    "less", "less_equal", "greater", "greater_equal"
-}  # fmt: skip
+_ORDERED = {"subtract", "divide", "floor_divide", "power", "where"}
+_ORDERED |= {"less", "less_equal", "greater", "greater_equal"}
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Cards:
             for node in (*box.nodes, *weights)
             for each in (self.scene.value(node), self.scene.gradient(node))
         )
-        return any(x is not None and x.dtype.kind == "f" and not np.isfinite(x).all() for x in arrays)
+        return any(x is not None and not is_finite(x) for x in arrays)
 
     def tooltip(self, box: Box) -> Iterator[str]:
         node, name = box.nodes[-1], self.scene.name

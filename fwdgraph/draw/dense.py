@@ -10,6 +10,7 @@ import numpy as np
 from fwdgraph.arrays import Array
 from fwdgraph.draw.scene import Scene
 from fwdgraph.errors import GraphError
+from fwdgraph.inspect.queries import users_of
 from fwdgraph.node import Node
 from fwdgraph.order import downstream
 from fwdgraph.shapes import show
@@ -41,10 +42,7 @@ def dense_layers(scene: Scene) -> list[Layer]:
     products = [node for node in graph.nodes if node.op == "matmul" and node in fed]
     if not products:
         raise _not_dense("the graph multiplies no input by a matrix")
-    users: dict[Node, list[Node]] = {node: [] for node in graph.nodes}
-    for node in graph.nodes:
-        for operand in dict.fromkeys(node.inputs):
-            users[operand].append(node)
+    users = graph.derived(users_of)
 
     layers: list[Layer] = []
     for product, following in zip(products, [*products[1:], None]):

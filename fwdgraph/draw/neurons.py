@@ -95,10 +95,8 @@ def _columns(scene: Scene, layers: list[Layer], row: int) -> list[Column]:
         ops = " · ".join(step.op for step in layer.after if step.op != "identity") or "linear"
         found = figures(layer.activation, width, layer.total)
         found |= {} if layer.biases is None else {"bias": layer.biases}
-        role, caption = (
-            "output" if layer is layers[-1] else "op",
-            f"{shortened(ops, 24)}, {counted(width, 'neuron')}",
-        )
+        role = "output" if layer is layers[-1] else "op"
+        caption = f"{shortened(ops, 24)}, {counted(width, 'neuron')}"
         columns.append(Column(index, layer.activation, role, caption, width, found))
     return columns
 
@@ -144,10 +142,8 @@ class _Sheet:
                 self._add_neuron(column, neuron, x, place * self.pitch, float(np.nan_to_num(glow[neuron])))
 
     def _add_neuron(self, column: Column, neuron: int, x: float, y: float, glow: float) -> None:
-        look, figures = (
-            style.LOOKS[column.role],
-            {what: each[neuron] for what, each in column.figures.items()},
-        )
+        look = style.LOOKS[column.role]
+        figures = {what: each[neuron] for what, each in column.figures.items()}
         parts = [
             written(figures[what], color, size, bold=not sign, before=sign, room=8 if sign else 7)
             for what, sign, size, color in _LINES

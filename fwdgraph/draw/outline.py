@@ -12,6 +12,7 @@ import networkx as nx
 
 from fwdgraph.errors import GraphError
 from fwdgraph.graph import Graph
+from fwdgraph.inspect.text import is_literal
 from fwdgraph.node import Node
 
 Scope = tuple[str, ...]
@@ -46,7 +47,7 @@ def minor_leaves(nodes: list[Node], featured: Collection[Node]) -> set[Node]:
     """The leaves that are written inside the boxes that use them: plain numbers, and in a crowd, weights."""
     uses = Counter(operand for node in nodes for operand in set(node.inputs))
     used = [node for node in nodes if uses[node] and not node.inputs and node not in featured]
-    numbers = {node for node in used if node.op == "constant" and not node.shape and not node.given_name}
+    numbers = {node for node in used if is_literal(node)}
     if len(nodes) - len(numbers) <= ROOMY:
         return numbers
     return {node for node in used if node.op != "input" and (node.op != "parameter" or uses[node] == 1)}

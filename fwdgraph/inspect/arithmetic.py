@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fwdgraph.arrays import Array
-from fwdgraph.inspect.inside import Index, Working
 from fwdgraph.inspect.numbers import number
+from fwdgraph.inspect.queries import Index
+from fwdgraph.inspect.working import Working
 from fwdgraph.node import Kind, Node
 
 ELLIPSIS = "..."

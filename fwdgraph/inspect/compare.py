@@ -11,8 +11,8 @@ import numpy as np
 from fwdgraph.arrays import Array
 from fwdgraph.errors import DTypeError, GraphError
 from fwdgraph.graph import Graph
-from fwdgraph.inspect.inside import Index, first_index, users_of, with_batch_axis
 from fwdgraph.inspect.numbers import number
+from fwdgraph.inspect.queries import Index, first_index, users_of, with_batch_axis
 from fwdgraph.inspect.text import subscript
 from fwdgraph.node import Node
 from fwdgraph.run import Run

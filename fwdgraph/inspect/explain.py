@@ -13,17 +13,10 @@ from fwdgraph.backward import Gradients
 from fwdgraph.errors import GraphError, OutOfRangeError
 from fwdgraph.graph import Graph
 from fwdgraph.inspect.arithmetic import ELLIPSIS, OPERATORS, summed, worked
-from fwdgraph.inspect.inside import (
-    Index,
-    backward_working,
-    first_index,
-    forward_working,
-    users_of,
-    varying_floats,
-    with_batch_axis,
-)
 from fwdgraph.inspect.numbers import number, statistics
+from fwdgraph.inspect.queries import Index, first_index, users_of, varying_floats, with_batch_axis
 from fwdgraph.inspect.text import abridged, is_literal, listed_nodes, subscript
+from fwdgraph.inspect.working import backward_working, forward_working
 from fwdgraph.node import Kind, Node
 from fwdgraph.run import Run
 from fwdgraph.shapes import resolve, show

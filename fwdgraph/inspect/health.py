@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from fwdgraph.inspect.inside import users_of, with_batch_axis
 from fwdgraph.inspect.numbers import counted, number, statistics
+from fwdgraph.inspect.queries import users_of, with_batch_axis
 from fwdgraph.node import Node
 from fwdgraph.run import Run
 

@@ -13,7 +13,7 @@ import numpy as np
 from fwdgraph.arrays import Array
 from fwdgraph.executor import Values
 from fwdgraph.graph import Graph
-from fwdgraph.inspect.inside import users_of
+from fwdgraph.inspect.queries import users_of
 from fwdgraph.node import Kind, Node
 from fwdgraph.order import ordered
 from fwdgraph.run import Run

@@ -5,7 +5,6 @@ from __future__ import annotations
 import linecache
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -13,19 +12,11 @@ from fwdgraph.arrays import Array
 from fwdgraph.backward import Gradients
 from fwdgraph.inspect.arithmetic import worked
 from fwdgraph.inspect.explain import formula
-from fwdgraph.inspect.inside import (
-    Index,
-    Working,
-    as_fed,
-    backward_working,
-    first_index,
-    forward_working,
-    varying_floats,
-    with_batch_axis,
-)
 from fwdgraph.inspect.masks import COMPARISONS, faults_made, has_fully_masked_row, is_deliberate, is_log_mask
-from fwdgraph.inspect.numbers import number
+from fwdgraph.inspect.numbers import is_finite, number
+from fwdgraph.inspect.queries import Index, as_fed, first_index, varying_floats, with_batch_axis
 from fwdgraph.inspect.text import subscript
+from fwdgraph.inspect.working import Working, backward_working, forward_working
 from fwdgraph.node import Node
 from fwdgraph.order import ordered
 from fwdgraph.provenance import Origin
@@ -69,12 +60,8 @@ def first_nonfinite(source: Run | Gradients, /) -> NonFinite | None:
     return None
 
 
-def _is_finite(array: Any) -> bool:
-    return array.dtype.kind != "f" or bool(np.isfinite(array).all())
-
-
 def _spoiled(run: Run) -> set[Node]:
-    return {node for node in run.graph.nodes if not _is_finite(run[node])}
+    return {node for node in run.graph.nodes if not is_finite(run[node])}
 
 
 def _not_discarded(run: Run, spoiled: set[Node]) -> set[Node]:
@@ -86,7 +73,7 @@ def _not_discarded(run: Run, spoiled: set[Node]) -> set[Node]:
         if node.op == "where":
             condition = with_batch_axis(run, node.inputs[0])
             for branch, taken in zip(node.inputs[1:], (condition, ~condition)):
-                if node in used and not _is_finite(np.where(taken, with_batch_axis(run, branch), 0)):
+                if node in used and not is_finite(np.where(taken, with_batch_axis(run, branch), 0)):
                     used.add(branch)
         elif node in used or node not in spoiled:
             used.update(node.inputs)
@@ -134,7 +121,7 @@ def _spoiled_steps(working: Working) -> list[Node]:
     """The steps by which something not finite got into the result. An overflow that healed is not one."""
 
     def spoiled_sources(step: Node) -> list[Node]:
-        return [x for x in step.sources if x not in working.given and not _is_finite(working.values[x])]
+        return [x for x in step.sources if x not in working.given and not is_finite(working.values[x])]
 
     return [] if working.result in working.given else ordered([working.result], spoiled_sources)
 
@@ -156,7 +143,7 @@ def _infinite_output(run: Run) -> NonFinite | None:
     """A mask may show in an output as -inf among other values. It excuses no other infinite output."""
 
     def is_computed(node: Node) -> bool:
-        return bool(node.inputs) and node not in run.overridden and not _is_finite(run[node])
+        return bool(node.inputs) and node not in run.overridden and not is_finite(run[node])
 
     for node in filter(is_computed, run.graph.outputs):
         infinity = -np.inf if run[node].size == 1 and run[node].item() < 0 else np.inf
@@ -171,7 +158,7 @@ def _infinite_output(run: Run) -> NonFinite | None:
 
 def _backward_fault(gradients: Gradients) -> NonFinite | None:
     run = gradients.run
-    spoiled = {node for node in run.graph.derived(varying_floats) if not _is_finite(gradients[node])}
+    spoiled = {node for node in run.graph.derived(varying_floats) if not is_finite(gradients[node])}
     # The 0/0 that a log mask hands to its zeros and ones does no harm, unless it gets to a weight.
     flags = [node.inputs[0] for node in run.graph.nodes if is_log_mask(run, node)]
     behind_masks = ordered(flags, lambda node: [operand for operand in node.inputs if operand in spoiled])

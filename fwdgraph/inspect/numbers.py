@@ -27,6 +27,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def is_finite(array: Array) -> bool:
+    return array.dtype.kind != "f" or bool(np.isfinite(array).all())
+
+
 class Statistics(NamedTuple):
     """`min`, `max`, `mean` and `std` are those of the finite elements, and None if there is none."""
 

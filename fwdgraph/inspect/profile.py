@@ -8,8 +8,9 @@ from typing import Any
 
 from fwdgraph.executor import Schedule
 from fwdgraph.graph import Graph
-from fwdgraph.inspect.inside import flops, values_of
+from fwdgraph.inspect.cost import flops
 from fwdgraph.inspect.numbers import counted, number
+from fwdgraph.inspect.queries import values_of
 from fwdgraph.inspect.text import table
 from fwdgraph.run import Run
 

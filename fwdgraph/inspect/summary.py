@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from fwdgraph.graph import Graph
+from fwdgraph.inspect.cost import flops
 from fwdgraph.inspect.health import diagnosis
-from fwdgraph.inspect.inside import flops
 from fwdgraph.inspect.nonfinite import first_nonfinite
 from fwdgraph.inspect.numbers import number, statistics
 from fwdgraph.inspect.text import abridged, listed_nodes, table

@@ -46,6 +46,11 @@ def input(
     return Node(INPUT, (), sizes, checked_dtype, attrs, given_name=name)
 
 
+def stand_in(node: Node) -> Node:
+    """A nameless input with the shape and dtype of `node`, such as its upstream gradient."""
+    return Node(INPUT, (), node.shape, node.dtype)
+
+
 def parameter(value: Any, name: str | None = None) -> Node:
     """A weight that training may change. It keeps a copy of `value`, with its dtype."""
     return _holding(PARAMETER, value, name)

@@ -18,7 +18,7 @@ from fwdgraph.graph import Graph
 from fwdgraph.interop.saved.options import decode
 from fwdgraph.interop.saved.vocabulary import BUILDERS
 from fwdgraph.node import Kind, Node, Op
-from fwdgraph.ops.leaves import INPUT, PARAMETER, constant, parameter
+from fwdgraph.ops.leaves import INPUT, PARAMETER, constant, parameter, stand_in
 from fwdgraph.provenance import current_scope
 from fwdgraph.shapes import as_shape, factors, free_names
 
@@ -135,7 +135,7 @@ class _Reader:
     def _rule(self, gradient: Record, output: Node, inputs: Sequence[Node]) -> Any:
         """A gradient rule that builds its saved nodes again. They are tried once here, to check them."""
         before = len(self._taken)
-        _shares(self, gradient, [Node(INPUT, (), x.shape, x.dtype) for x in (output, output, *inputs)])
+        _shares(self, gradient, [stand_in(x) for x in (output, output, *inputs)])
         own = itertools.islice(reversed(self._taken.items()), len(self._taken) - before)
         return functools.partial(_saved_rule, gradient, dict(own))
 

@@ -14,7 +14,7 @@ from fwdgraph.interop.saved.options import encode
 from fwdgraph.interop.saved.vocabulary import is_named, options_of
 from fwdgraph.node import Node
 from fwdgraph.ops.define import as_nodes
-from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER
+from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
 from fwdgraph.order import ordered
 
 MAX_GRADIENT_NESTING = 16
@@ -85,7 +85,7 @@ class _Writer:
         """An op's own gradient rule is Python code, so what is saved is the nodes that it builds."""
         if nesting > MAX_GRADIENT_NESTING:
             raise ModelError("it uses an op whose own rule never ends; write it with built-in ops")
-        upstream = Node(INPUT, (), node.shape, node.dtype)
+        upstream = stand_in(node)
         try:
             shares = [
                 None if share is None else as_nodes([share, operand])[0]

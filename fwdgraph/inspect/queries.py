@@ -1,0 +1,50 @@
+"""What the reports ask of a graph or a run: who uses a node, and its value with or without a batch axis."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from fwdgraph.arrays import Array
+from fwdgraph.executor import Values
+from fwdgraph.graph import Graph
+from fwdgraph.node import Node
+from fwdgraph.order import downstream
+from fwdgraph.run import Run
+
+Index = tuple[int, ...]
+
+
+def users_of(graph: Graph) -> dict[Node, list[Node]]:
+    users: dict[Node, list[Node]] = {node: [] for node in graph.nodes}
+    for node in graph.nodes:
+        for operand in dict.fromkeys(node.inputs):
+            users[operand].append(node)
+    return users
+
+
+def varying_floats(graph: Graph) -> set[Node]:
+    """The nodes whose gradient means something. That of the 2 in `x ** 2` is NaN for x < 0, to no harm."""
+    varying = downstream(graph.nodes, [*graph.inputs, *graph.parameter_values()])
+    return {node for node in varying if node.dtype.kind == "f"}
+
+
+def with_batch_axis(run: Run, node: Node, array: Array | None = None) -> Array:
+    """The value of a node, or an `array` like it, with the axis that a row fed alone leaves out."""
+    array = run[node] if array is None else array
+    return array[None] if array.ndim < node.ndim else array
+
+
+def first_index(flags: Array) -> Index:
+    """Where the first True, or the largest number, is."""
+    return tuple(int(at) for at in np.unravel_index(np.argmax(flags), np.shape(flags)))
+
+
+def as_fed(run: Run, node: Node, index: Index) -> Index:
+    """An index that counts the batch axis, as an index into `run[node]`."""
+    return index[node.ndim - run[node].ndim :]
+
+
+def values_of(run: Run, nodes: Iterable[Node]) -> Values:
+    return {node: with_batch_axis(run, node) for node in nodes}
