@@ -10,8 +10,8 @@ for each group of columns whose weights fit in the cache:
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
+from fwdgraph.compiler.emit.block import COLUMNS, DEPTH, ROWS, A, Block, Terms
 from fwdgraph.compiler.emit.cursor import Cursor, Frame, Lanes
 from fwdgraph.compiler.emit.elementwise import evaluate
 from fwdgraph.compiler.emit.values import Index, Value, Variable, divided, rounded_down
@@ -19,27 +19,8 @@ from fwdgraph.compiler.plan import ALIGNMENT, Matmul, guess
 from fwdgraph.compiler.target import CACHE_BYTES
 from fwdgraph.shapes import Size, factors, product
 
-ROWS, COLUMNS, DEPTH = -3, -2, -1
-A, B = 0, 1
 SUMS_IN_FLIGHT = 8  # two FMA units, each with a latency of four cycles
 _LONGEST_SUM = 2048  # deeper sums are taken in parts, which keeps their rounding error small
-
-
-class Block(NamedTuple):
-    """Some rows of the product, by some vectors of columns."""
-
-    rows: list[Cursor]
-    column: Index
-    vectors: list[Lanes]
-    ahead: Index | None = None  # how many bytes after the weights in use lie those to fetch meanwhile
-
-    @property
-    def size(self) -> int:
-        return len(self.rows) * len(self.vectors)
-
-    def across(self, row: Cursor) -> list[Cursor]:
-        start = row.moved(COLUMNS, self.column)
-        return [start.moved(COLUMNS, at * lanes.width, lanes) for at, lanes in enumerate(self.vectors)]
 
 
 class Product:
@@ -76,13 +57,8 @@ class Product:
         widest = -(-min(self.kernel.panel, guess(self.kernel.extents[COLUMNS])) // self.lanes)
         # Besides the sums, the registers hold a row of b, an element of a, and without FMA a product.
         height = min(8, (self.frame.target.registers - widest - 2) // widest)
-        whole = rounded_down(rows, height)
-        if isinstance(rows, int):
-            yield from ((row, height) for row in code.range(0, whole, height))
-            yield from [(whole, rows % height)] if rows % height else []
-            return
         done: Index = 0
-        for each in (height, 2, 1):
+        for each in (height, rows % height or 1) if isinstance(rows, int) else (height, 2, 1):
             whole = done + rounded_down(rows - done, each)
             yield from ((row, each) for row in code.range(done, whole, each))
             done = whole
@@ -129,12 +105,11 @@ class Product:
 
     def _sums(self, block: Block, start: Index, stop: Index) -> list[Value]:
         """A small block splits each sum, to keep the FMA units busy."""
-        splits = max(
-            1, min(SUMS_IN_FLIGHT // block.size, (self.run or guess(self.kernel.extents[DEPTH])) // 4)
-        )
+        longest = self.run or guess(self.kernel.extents[DEPTH])
+        splits = max(1, min(SUMS_IN_FLIGHT // block.size, longest // 4))
         sums = [[Variable(self.zero) for _ in range(block.size)] for _ in range(splits)]
         for first, place, length in self._runs(start, stop):
-            terms, whole = Terms(self, block, first, place), rounded_down(length, splits)
+            terms, whole = Terms(self.kernel, block, first, place), rounded_down(length, splits)
             for step in self.code.range(0, whole, splits):
                 for split in range(splits):
                     terms.add(step + split, sums[split])
@@ -157,48 +132,6 @@ class Product:
             for operand, instruction, _, accumulates in self.kernel.stores:
                 value = values[instruction]
                 place.store(operand, value + place.load(operand) if accumulates else value)
-
-
-class Terms:
-    """The terms of a block's sums from one depth on, which lies at `place` in a.
-
-    Addresses are worked out here, ahead of the innermost loop, since none of LLVM's passes in use would.
-    """
-
-    def __init__(self, matmul: Product, block: Block, depth: Index, place: Index) -> None:
-        self.lanes, self.dtype, self.block = matmul.lanes, matmul.dtype, block
-        self.a = [row.moved(DEPTH, place).anchored(A) for row in block.rows]
-        kernel, lanes, dtype = matmul.kernel, matmul.lanes, matmul.dtype
-        self.panels: list[tuple[Value, int]] = []  # where each begins, and its width
-        if not kernel.packed:
-            self.b = block.rows[0].moved(DEPTH, depth).moved(COLUMNS, block.column).anchored(B)
-            return
-        for start in range(0, len(block.vectors) * lanes, kernel.panel):
-            width = min(kernel.panel, len(block.vectors) * lanes - start)
-            offset = (block.column + start) * matmul.depth + depth * width
-            self.panels.append((matmul.frame.pointers[B].at(offset, dtype), width))
-
-    def add(self, step: Index, sums: list[Variable]) -> None:
-        b = self._row_of_b(step)
-        for at, row in enumerate(self.a):
-            a = row.moved(DEPTH, step).load(A).splat(self.lanes)
-            for total, weights in zip(sums[at * len(b) :], b):
-                total.set(a.times_plus(weights, total.get()))
-
-    def _row_of_b(self, step: Index) -> list[Value]:
-        if not self.panels:
-            places = self.block._replace(column=0).across(self.b.moved(DEPTH, step))
-            return [place.load(B) for place in places]
-        vectors = self.packed_row(step)
-        if self.block.ahead is not None:
-            vectors[0].at(self.block.ahead).prefetch()
-        return [vector.load(self.dtype, self.lanes) for vector in vectors]
-
-    def packed_row(self, step: Index) -> list[Value]:
-        """The address of each vector of weights."""
-        lanes, dtype = self.lanes, self.dtype
-        rows = [(panel.at(step * width, dtype), width) for panel, width in self.panels]
-        return [row.at(at, dtype) for row, width in rows for at in range(0, width, lanes)]
 
 
 def _pairwise_sum(terms: list[Value]) -> Value:

@@ -3,6 +3,7 @@
 Different rows have different zeros, so a block is only one or two rows high, and reads far more weights
 for its work than a dense block. The loops therefore keep a piece of the weights in the fastest cache:
 
+    find each row's zeros
     for each strip of columns:
         for each span of 64 depths:
             for each block of rows:
@@ -17,8 +18,9 @@ import operator
 from collections.abc import Iterable
 
 from fwdgraph.arrays import BOOL, INT64
+from fwdgraph.compiler.emit.block import COLUMNS, DEPTH, ROWS, A, Block, Terms
 from fwdgraph.compiler.emit.cursor import Cursor, Frame, Lanes
-from fwdgraph.compiler.emit.matmul import COLUMNS, DEPTH, ROWS, SUMS_IN_FLIGHT, A, Block, Product, Terms
+from fwdgraph.compiler.emit.matmul import SUMS_IN_FLIGHT, Product
 from fwdgraph.compiler.emit.values import Index, Value, Variable
 from fwdgraph.compiler.plan import ALIGNMENT, SPAN, Matmul, guess
 
@@ -82,7 +84,7 @@ class _SparseProduct(Product):
                 for line in range(0, SPAN * self.dtype.itemsize, ALIGNMENT):
                     span.at(line).prefetch()
             if self.streams:
-                for vector in Terms(self, block, start + SPAN, start).packed_row(row & SPAN - 1):
+                for vector in Terms(self.kernel, block, start + SPAN, start).packed_row(row & SPAN - 1):
                     vector.prefetch()
 
     def _nonzero(self, row: Cursor, start: Index) -> Value:
@@ -98,7 +100,7 @@ class _SparseProduct(Product):
         with code.when(code.index(start) > 0):
             for total, place in zip(sums, places):
                 total.set(place.load(self.dtype, self.lanes))
-        terms = Terms(self, block, start, start)
+        terms = Terms(self.kernel, block, start, start)
         for bit in code.set_bits(mask):
             terms.add(bit, sums)
         is_last = code.index(start + SPAN) >= self.depth
