@@ -67,6 +67,14 @@ def total(sizes: Iterable[Size]) -> Size | None:
     return _simplest(sum(part.factor for part in parts), parts[0].names if parts else ())
 
 
+def completed(target: Shape, source: Shape) -> Shape:
+    """`target`, with a lone -1 replaced by the size that holds the rest of `source`, if there is one."""
+    if target.count(-1) != 1:
+        return target
+    rest = quotient(product(source), product(size for size in target if size != -1))
+    return target if rest is None else replace_axis(target, target.index(-1), rest)
+
+
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:
     parts = factors(size)
     return product([parts.factor, *(values.get(name, name) for name in parts.names)])

@@ -35,6 +35,24 @@ def test_gemm_applies_all_its_attributes(engine):
     assert engine(graph)([[1, 2]]).tolist() == [[15, 32]]
 
 
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("ij,jk->ik", [(2, 3), (3, 4)]),
+        ("ij,jk", [(2, 1), (3, 4)]),
+        ("...ij,...jk,k->...i", [(5, 1, 2, 3), (4, 3, 2), (1,)]),
+        ("iij,j->ji", [(3, 3, 2), (2,)]),
+        ("ij->ij", [(2, 3)]),
+    ],
+)
+def test_einsum_broadcasts_and_takes_diagonals_as_numpy_does(equation, shapes, engine):
+    names = ["a", "b", "c"][: len(shapes)]
+    inputs = ", ".join(f"float{list(shape)} {name}" for name, shape in zip(names, shapes))
+    made = model(f'({inputs}) => (y) {{y = Einsum<equation="{equation}">({", ".join(names)})}}')
+    feeds = [normal(*shape) for shape in shapes]
+    assert_same(engine(fg.from_onnx(made))(*feeds), [np.einsum(equation, *feeds)])
+
+
 def test_integer_division_and_remainders_follow_their_signs(engine):
     text = "(int64[4] a, int64[4] b) => (q, r, f) {q = Div(a, b) r = Mod(a, b) f = Mod<fmod=1>(a, b)}"
     found = engine(fg.from_onnx(model(text)))([7, -7, 7, -6], [2, 2, -2, 3])

@@ -43,8 +43,13 @@ def _scatter_add(updates: Array, indices: Array, axis: int, shape: tuple[int, ..
     return result
 
 
+def scatter_add(updates: Node, indices: Node, axis: int, shape: Shape) -> Node:
+    """Zeros of `shape`, with `updates` added at `indices`, which must be known to lie inside `axis`."""
+    return node_of("scatter_add", [updates, indices], shape, updates.dtype, axis=axis, shape=shape)
+
+
 def _take_gradient(g: Node, y: Node, x: Node, indices: Node, axis: int) -> tuple[Node, None]:
-    return node_of("scatter_add", [g, indices], x.shape, g.dtype, axis=axis, shape=x.shape), None
+    return scatter_add(g, indices, axis, x.shape), None
 
 
 def _scatter_gradient(g: Node, y: Node, updates: Node, indices: Node, axis: int, shape: Shape) -> Any:
@@ -67,6 +72,11 @@ def take(x: Node, indices: Node, axis: int | None = None) -> Node:
     return _take_checked(x, check_indices(indices, x.shape[along], wrap=True), along)
 
 
+def flipped(x: Node, axis: int) -> Node:
+    """`x` in reverse order along an axis, which may be free."""
+    return take(x, -1 - arange(x.shape[axis]), axis)
+
+
 OPS["index"] = Op("index", Kind.COMPOSITE)
 
 
@@ -81,6 +91,11 @@ def index(x: Node, key: Any) -> Node:
 
     node = apply(OPS["index"], build, [x, *(item for item, array in zip(items, is_array) if array)], None)
     return replace(node, attrs={"key": ", ".join(map(_spelled, items))})
+
+
+def index_along(x: Node, axis: int, item: Any) -> Node:
+    """`x[:, :, item]`, with as many colons as it takes to reach `axis`."""
+    return index(x, (*[slice(None)] * (from_end(axis, x.ndim) + x.ndim), item))
 
 
 def _plain(item: Any) -> Any:
@@ -125,7 +140,7 @@ def _sliced(x: Node, axis: int, part: slice) -> Node:
         return x
     if not isinstance(size, int):
         if part == slice(None, None, -1):
-            return take(x, -1 - arange(size), axis)
+            return flipped(x, axis)
         raise ShapeError(f"a slice of the free size {size} has no known length; use fg.take")
     try:
         positions = range(size)[part]

@@ -20,9 +20,9 @@ from fwdgraph.shapes import (
     Size,
     as_shape,
     broadcast,
+    completed,
     from_end,
     product,
-    quotient,
     replace_axis,
     resolve,
     show,
@@ -37,10 +37,8 @@ def _reshape_gradient(g: Node, y: Node, x: Node, shape: Shape) -> Node:
 @primitive(Kind.MOVEMENT, lambda x, shape: x.reshape(shape), _reshape_gradient)
 def reshape(x: Node, shape: Any) -> Node:
     """The same elements in another shape, in which one size may be -1 for "the rest"."""
-    asked = sizes = as_shape(shape, smallest=-1)
-    if asked.count(-1) == 1:
-        rest = quotient(product(x.shape), product(size for size in asked if size != -1))
-        sizes = tuple(rest if size == -1 and rest is not None else size for size in asked)
+    asked = as_shape(shape, smallest=-1)
+    sizes = completed(asked, x.shape)
     if -1 in sizes or product(sizes) != product(x.shape):
         raise ShapeError(f"its elements do not fill the shape {show(asked)}")
     return node_of("reshape", [x], sizes, x.dtype, shape=sizes)
@@ -64,6 +62,10 @@ def transpose(x: Node, axes: Sequence[int] | None = None) -> Node:
     return node_of("transpose", [x], tuple(x.shape[axis] for axis in order), x.dtype, axes=order)
 
 
+def swap_first_axes(x: Node) -> Node:
+    return transpose(x, (1, 0, *range(2, x.ndim)))
+
+
 def swap_last_axes(x: Node) -> Node:
     return transpose(x, (*range(x.ndim - 2), -1, -2))
 
@@ -75,6 +77,13 @@ def broadcast_to(x: Node, shape: Any) -> Node:
     if broadcast(x.shape, sizes) != sizes:
         raise ShapeError(f"it does not broadcast to {show(sizes)}")
     return node_of("broadcast_to", [x], sizes, x.dtype, shape=sizes)
+
+
+def tile(x: Node, repeats: Sequence[Size]) -> Node:
+    """`x` laid end to end, as often along each axis as `repeats` says."""
+    pairs = list(zip(repeats, x.shape))
+    spaced = reshape(x, [each for size in x.shape for each in (1, size)])
+    return reshape(broadcast_to(spaced, [each for pair in pairs for each in pair]), list(map(product, pairs)))
 
 
 def full_like(x: Node, value: float) -> Node:
@@ -177,3 +186,8 @@ def concatenate(nodes: Sequence[Any], axis: int = 0, *, name: str | None = None)
         return node_of("concatenate", alike, shape, alike[0].dtype, axis=along)
 
     return apply(OPS["concatenate"], build, nodes, name)
+
+
+def stack(nodes: Sequence[Node], axis: int = 0) -> Node:
+    shape = nodes[0].shape
+    return concatenate([reshape(node, (*shape[:axis], 1, *shape[axis:])) for node in nodes], axis)

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from fwdgraph.errors import ShapeError
-from fwdgraph.interop.onnx.inputs import Batch
 from fwdgraph.node import Node
 from fwdgraph.ops.movement import reshape, transpose
 from fwdgraph.rows import Fate, follow_rows
 from fwdgraph.shapes import Shape, free_names, product, quotient, replace_axis, show, substitute
+
+
+class Batch(NamedTuple):
+    """A batch axis that the user freed, and the size that the file was written for."""
+
+    name: str
+    exported: int
 
 
 def _batch_axes(shape: Shape, batch: Batch) -> list[int]:

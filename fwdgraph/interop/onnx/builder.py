@@ -17,7 +17,8 @@ from fwdgraph.executor import Schedule
 from fwdgraph.graph import Graph
 from fwdgraph.interop.onnx import reading
 from fwdgraph.interop.onnx.batch import require_separate_rows
-from fwdgraph.interop.onnx.inputs import Inputs, SizeConflict
+from fwdgraph.interop.onnx.conflicts import SizeConflict
+from fwdgraph.interop.onnx.inputs import Inputs
 from fwdgraph.interop.onnx.limits import Budget
 from fwdgraph.interop.onnx.rules import Context, Rule, find_rule
 from fwdgraph.interop.onnx.scopes import scope_of

@@ -3,46 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import onnx
 
 from fwdgraph.errors import DTypeError, ModelError, ShapeError
+from fwdgraph.interop.onnx.batch import Batch
+from fwdgraph.interop.onnx.conflicts import SizeConflict, solutions
 from fwdgraph.interop.onnx.reading import dtype_of
 from fwdgraph.node import Node
 from fwdgraph.ops.leaves import input
-from fwdgraph.shapes import Shape, Size, as_shape, factors, free_names, product, quotient, show, substitute
+from fwdgraph.shapes import Shape, Size, as_shape, free_names, show, substitute
 
 _MADE_UP_NAME = re.compile(r"unk__\d+|.*_dynamic_axes_\d+|None|\?|")
-
-
-class Batch(NamedTuple):
-    """A batch axis that the user freed, and the size that the file was written for."""
-
-    name: str
-    exported: int
-
-
-class SizeConflict(ShapeError):
-    """A node needs two sizes to be equal, which pinning a free size may bring about."""
-
-    def __init__(self, complaint: str, *sizes: Size) -> None:
-        super().__init__(complaint)
-        self.sizes = sizes
-
-
-def require_equal(a: Size, b: Size) -> None:
-    if a != b:
-        raise SizeConflict(f"the sizes {a} and {b} must be equal", a, b)
-
-
-def require_broadcast(*shapes: Shape) -> None:
-    for axis in range(-max(map(len, shapes)), 0):
-        sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
-        for size in sizes[1:]:
-            require_equal(sizes[0], size)
 
 
 class Inputs:
@@ -98,10 +72,10 @@ class Inputs:
     def settle(self, conflict: SizeConflict, reason: str) -> bool:
         """Pin or rename one of the file's free sizes so that the conflict goes, if that can be done."""
         order = free_names(size for shape in self.shapes.values() for size in shape)
-        solutions = [each for each in _solutions(*conflict.sizes) if each[0] not in self._chosen]
-        if not solutions:
+        allowed = [each for each in solutions(*conflict.sizes) if each[0] not in self._chosen]
+        if not allowed:
             return False
-        name, size = max(solutions, key=lambda each: order.index(each[0]))  # the earlier name stays
+        name, size = max(allowed, key=lambda each: order.index(each[0]))  # the earlier name stays
         if isinstance(size, int):
             note = f"the size {name} can only be {size}, because of {reason}"
             self._notes.update({each: note for each, shape in self.shapes.items() if name in shape})
@@ -116,16 +90,6 @@ class Inputs:
             )
         free = [f"{name!r}: {shape}" for name, shape in self.shapes.items() if free_names(shape)]
         return f". To pin free sizes, pass shapes={{{', '.join(free)}}} with ints for them" if free else ""
-
-
-def _solutions(a: Size, b: Size) -> Iterable[tuple[str, Size]]:
-    """Each way to make `a` equal `b` by giving one name an int or another name."""
-    for left, right in ((factors(a), factors(b)), (factors(b), factors(a))):
-        for name in Counter(left.names) - Counter(right.names):
-            rest = quotient(product([left]), name)
-            size = quotient(right, rest) if rest is not None and left.names.count(name) == 1 else None
-            if isinstance(size, str) or (isinstance(size, int) and size > 0):
-                yield name, size
 
 
 def _declared(types: Mapping[str, Any]) -> dict[str, Shape]:

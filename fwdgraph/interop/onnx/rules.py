@@ -20,7 +20,7 @@ from functools import cached_property, reduce
 from types import NoneType, UnionType
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from fwdgraph.interop.onnx.inputs import Batch
+from fwdgraph.interop.onnx.batch import Batch
 from fwdgraph.interop.onnx.values import Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -10,6 +10,7 @@ from fwdgraph.arrays import FLOAT32, INT64
 from fwdgraph.interop.onnx_export.builder import Builder
 from fwdgraph.interop.onnx_export.primitives import Converter, operator, reduction
 from fwdgraph.node import OPS, Node
+from fwdgraph.ops.layers.recurrent import RESULTS
 from fwdgraph.ops.layers.windows import Sweep, sweeps
 from fwdgraph.shapes import as_shape, resolve
 
@@ -100,7 +101,7 @@ def _recurrent(kind: str, gate_order: list[int], states: list[str], **attributes
         call = (kind, values, node.attrs["operands"], node.attrs["batch_first"])
         if call not in model.shared:
             model.shared[call] = results(model, node, _operands(node, values))
-        position = ("output", "h_n", "c_n").index(node.attrs["result"])
+        position = RESULTS.index(node.attrs["result"])
         result = model.op("Squeeze", model.shared[call][position], model.sizes([-3]))  # the one direction
         turned = node.attrs["batch_first"] and node.ndim == 3
         return model.op("Transpose", result, perm=[1, 0, 2]) if turned else result

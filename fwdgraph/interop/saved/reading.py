@@ -18,6 +18,7 @@ from fwdgraph.graph import Graph
 from fwdgraph.interop.saved.options import decode
 from fwdgraph.interop.saved.vocabulary import BUILDERS
 from fwdgraph.node import Kind, Node, Op
+from fwdgraph.ops.layers.recurrent import RESULTS
 from fwdgraph.ops.leaves import INPUT, PARAMETER, constant, parameter, stand_in
 from fwdgraph.provenance import current_scope
 from fwdgraph.shapes import as_shape, factors, free_names
@@ -125,7 +126,7 @@ class _Reader:
             inputs = ()
         if op not in ("gru", "lstm"):
             return BUILDERS[op](*inputs, **options)
-        result = ("output", "h_n", "c_n").index(options.pop("result"))
+        result = RESULTS.index(options.pop("result"))
         call = (op, inputs, current_scope.get(), *options.items())
         if call not in self._results:  # the results of one layer share its steps
             returned: Any = BUILDERS[op](*inputs, **options)

@@ -25,7 +25,7 @@ from fwdgraph.ops import (
     movement,
     reductions,
 )
-from fwdgraph.ops.define import Builder, node_of
+from fwdgraph.ops.define import Builder
 from fwdgraph.shapes import Shape, Size, as_shape, factors, from_end, replace_axis, show, total
 
 _PUBLIC = {
@@ -66,7 +66,7 @@ def _scatter_add(updates: Node, indices: Node, *, axis: int, shape: Shape) -> No
     if updates.shape != replace_axis(shape, axis, *indices.shape):
         raise ShapeError(f"updates of shape {show(updates.shape)} do not fit the shape {show(shape)}")
     checked = indexing.check_indices(indices, shape[axis], wrap=False)
-    body = node_of("scatter_add", [updates, checked], shape, updates.dtype, axis=axis, shape=shape)
+    body = indexing.scatter_add(updates, checked, axis, shape)
     return replace(body, inputs=(updates, indices), body=body)
 
 

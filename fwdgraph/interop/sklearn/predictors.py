@@ -20,6 +20,7 @@ from fwdgraph.ops.leaves import parameter
 from fwdgraph.ops.movement import reshape
 from fwdgraph.ops.reductions import argmax
 
+_OTHER_LINEAR = ("LinearSVC", "LinearSVR", "LinearDiscriminantAnalysis")
 _ACTIVATIONS = {"identity": identity, "logistic": sigmoid, "tanh": tanh, "relu": relu, "exp": exp}
 
 
@@ -30,9 +31,6 @@ def predictor_of(model: Any) -> Callable[[Node, Any], list[Node]] | None:
     if not linear or kind_of(model) in ("RANSACRegressor", "SGDOneClassSVM"):
         return None
     return _linear_classifier if hasattr(model, "decision_function") else _linear_regressor
-
-
-_OTHER_LINEAR = ("LinearSVC", "LinearSVR", "LinearDiscriminantAnalysis")
 
 
 def _dense(x: Node, weights: Any, bias: Any, number: int) -> Node:
@@ -62,14 +60,9 @@ def _scores(x: Node, model: Any) -> Node:
 
 def _linear_regressor(x: Node, model: Any) -> list[Node]:
     scores = _scores(x, model)
-    link = type(
-        getattr(getattr(model, "_base_loss", None), "link", None)
-    ).__name__  # of a generalised linear model
-    return [
-        (exp if link == "LogLink" else identity)(
-            _column(scores) if model.coef_.ndim == 1 else scores, name="prediction"
-        )
-    ]
+    link = getattr(getattr(model, "_base_loss", None), "link", None)  # of a generalised linear model
+    inverse_link = exp if type(link).__name__ == "LogLink" else identity
+    return [inverse_link(_column(scores) if model.coef_.ndim == 1 else scores, name="prediction")]
 
 
 def _linear_classifier(x: Node, model: Any) -> list[Node]:

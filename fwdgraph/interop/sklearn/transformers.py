@@ -11,6 +11,7 @@ import numpy as np
 
 from fwdgraph.arrays import Array
 from fwdgraph.errors import ModelError
+from fwdgraph.interop.formulas import is_nan
 from fwdgraph.node import Node
 from fwdgraph.ops.activations import identity
 from fwdgraph.ops.elementwise import add, cast, clip, equal, exp, expm1, sqrt, where
@@ -96,7 +97,7 @@ def _principal_components(x: Node, step: Any) -> Node:
 def _imputed(x: Node, step: Any) -> Node:
     fill = like(x, step.statistics_)
     by_number = isinstance(step.missing_values, int | float | np.number) and not np.isnan(step.missing_values)
-    missing = equal(x, like(x, step.missing_values)) if by_number else equal(equal(x, x), False)
+    missing = equal(x, like(x, step.missing_values)) if by_number else is_nan(x)
     filled = where(missing, fill, x)
     if np.isnan(fill).any():  # columns that were empty in training are dropped
         filled = take(filled, np.flatnonzero(~np.isnan(fill)), -1)

@@ -77,10 +77,6 @@ def _column_stack(tup: Sequence[Any]) -> Node:
     )
 
 
-def _along(a: Node, axis: int, key: Any) -> Node:
-    return indexing.index(a, (*[slice(None)] * (from_end(axis, a.ndim) + a.ndim), key))
-
-
 def _fixed_size(a: Node, axis: int) -> int:
     size = a.shape[from_end(axis, a.ndim)]
     if not isinstance(size, int):
@@ -91,14 +87,15 @@ def _fixed_size(a: Node, axis: int) -> int:
 def _split(split: Function) -> Function:
     def function(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
         parts = split(np.arange(_fixed_size(ary, axis)), indices_or_sections)
-        return [_along(ary, axis, slice(*(part[0], part[-1] + 1) if len(part) else (0, 0))) for part in parts]
+        spans = (slice(part[0], part[-1] + 1) if len(part) else slice(0, 0) for part in parts)
+        return [indexing.index_along(ary, axis, span) for span in spans]
 
     return function
 
 
 def _flip(m: Node, axis: Any = None) -> Node:
     for each in range(m.ndim) if axis is None else np.atleast_1d(axis):
-        m = _along(m, each, slice(None, None, -1))
+        m = indexing.index_along(m, each, slice(None, None, -1))
     return m
 
 
@@ -111,10 +108,7 @@ def _repeat(a: Node, repeats: Any, axis: int | None = None) -> Node:
 def _tile(A: Node, reps: Any) -> Node:
     times: list[Size] = list(reps) if isinstance(reps, tuple | list) else [reps]
     a = _at_least(len(times), A)
-    pairs = list(zip([1] * (a.ndim - len(times)) + times, a.shape))
-    spaced = movement.reshape(a, [each for size in a.shape for each in (1, size)])
-    repeated = movement.broadcast_to(spaced, [each for pair in pairs for each in pair])
-    return movement.reshape(repeated, list(map(product, pairs)))
+    return movement.tile(a, [1] * (a.ndim - len(times)) + times)
 
 
 def _pad(array: Node, pad_width: Any, mode: str = "constant", *, constant_values: float = 0) -> Node:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import FLOAT64, as_dtype
+from fwdgraph.arrays import as_dtype
 from fwdgraph.errors import DTypeError
-from fwdgraph.interop.trace.ufuncs import Function, logical_not, truth
+from fwdgraph.interop.formulas import logical_not
+from fwdgraph.interop.trace.ufuncs import Function, truth
 from fwdgraph.node import Node
 from fwdgraph.ops import activations, elementwise, reductions
-from fwdgraph.ops.elementwise import equal, maximum, sqrt, to_dtype, where
+from fwdgraph.ops.elementwise import equal, float_or_double, maximum, sqrt, to_dtype, where
 from fwdgraph.ops.leaves import count
 
 
@@ -43,7 +44,7 @@ def _std(a: Node, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepd
 
 
 def _norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:
-    x = x if x.dtype.kind == "f" else to_dtype(x, FLOAT64)
+    x = to_dtype(x, float_or_double(x.dtype))
     of_vectors = (x.ndim if axis is None else np.size(axis)) == 1
     if ord is None or ord == (2 if of_vectors else "fro"):
         return sqrt(reductions.sum(x * x, axis, keepdims))

@@ -10,10 +10,11 @@ import numpy as np
 
 from fwdgraph.arrays import BOOL
 from fwdgraph.errors import DTypeError
+from fwdgraph.interop.formulas import ceil, cosh, is_nan, logical_not, sinh, tan
 from fwdgraph.node import Node
 from fwdgraph.ops import activations, core, elementwise
 from fwdgraph.ops.define import as_nodes
-from fwdgraph.ops.elementwise import equal, exp, log, maximum, minimum, to_dtype, to_float, where
+from fwdgraph.ops.elementwise import equal, log, maximum, minimum, to_dtype, to_float, where
 
 Function = Callable[..., Any]
 
@@ -36,10 +37,6 @@ def _bitwise(logical: Function) -> Function:
     return _on_nodes(function)
 
 
-def logical_not(x: Any) -> Node:
-    return equal(x, False)
-
-
 def _floor_divide(a: Node, b: Node) -> Node:
     if np.result_type(a.dtype, b.dtype).kind == "f":  # floor(a / b) differs from NumPy's 1 // 0.1
         raise DTypeError("// and % are supported for integers only; use np.floor(a / b)")
@@ -54,11 +51,6 @@ def _logaddexp(a: Node, b: Node) -> Node:
 
 def _sign(x: Node) -> Node:
     return where(x > 0, 1, where(x < 0, -1, x))
-
-
-def _sinh(x: Node) -> Node:
-    x = to_float(x)
-    return (elementwise.expm1(x) - elementwise.expm1(-x)) * 0.5
 
 
 def _keeping_integers(rounding: Function) -> Function:
@@ -90,17 +82,17 @@ UFUNCS: dict[str, Function] = {
     "sign": _sign,
     "heaviside": _on_nodes(lambda x, at_zero: where(equal(x, 0), at_zero, maximum(_sign(x), 0))),
     "floor": _keeping_integers(elementwise.floor),
-    "ceil": _keeping_integers(lambda x: -elementwise.floor(-x)),
+    "ceil": _keeping_integers(ceil),
     "floor_divide": _on_nodes(_floor_divide),
     "remainder": _on_nodes(lambda a, b: where(equal(b, 0), 0, a - _floor_divide(a, b) * b)),
     "exp2": lambda x: 2 ** to_float(x),
     "log2": lambda x: log(x) / math.log(2),
     "log10": lambda x: log(x) / math.log(10),
     "logaddexp": _on_nodes(_logaddexp),
-    "tan": lambda x: elementwise.sin(x) / elementwise.cos(x),
-    "sinh": _sinh,
-    "cosh": lambda x: (exp(x) + exp(-to_float(x))) * 0.5,
-    "isnan": lambda x: logical_not(equal(x, x)),
+    "tan": tan,
+    "sinh": sinh,
+    "cosh": cosh,
+    "isnan": is_nan,
     "isinf": lambda x: equal(elementwise.abs(x), math.inf),
     "isfinite": lambda x: elementwise.abs(x) < math.inf,
     "expit": core.sigmoid,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +13,16 @@ from fwdgraph.ops.elementwise import tanh
 from fwdgraph.ops.layers.define import layer_node, require_shape
 from fwdgraph.ops.layers.normalization import affine
 from fwdgraph.ops.leaves import scalar
-from fwdgraph.ops.movement import broadcast_to, concatenate, reshape, transpose, window
+from fwdgraph.ops.movement import (
+    broadcast_to,
+    stack,
+    swap_first_axes,
+    window,
+)
 from fwdgraph.shapes import free_names, product, resolve
 
 MAX_STEPS = 4096
+RESULTS = ("output", "h_n", "c_n")  # attrs["result"] says which of these a layer's node is
 
 State = tuple[Node, ...]  # the hidden values come first
 
@@ -77,15 +83,16 @@ def _lstm_cell(fed: Node, recalled: Node, h: Node, c: Node) -> State:
     return sigmoid(show) * tanh(c), c
 
 
-_CELLS: dict[str, tuple[Callable[..., State], int, tuple[str, ...]]] = {
-    "gru": (_gru_cell, 3, ("h",)),
-    "lstm": (_lstm_cell, 4, ("h", "c")),
+# Each cell, with the numbers of its gates and of its states.
+_CELLS: dict[str, tuple[Callable[..., State], int, int]] = {
+    "gru": (_gru_cell, 3, 1),
+    "lstm": (_lstm_cell, 4, 2),
 }
 
 
 def _recurrent(kind: str, values: Mapping[str, Any], batch_first: bool, name: str | None) -> list[Node]:
     """A node for the output and one for each last state. They share one body, so the steps run once."""
-    cell, gate_count, states = _CELLS[kind]
+    cell, gate_count, state_count = _CELLS[kind]
     last: list[Node] = []
 
     def build(
@@ -107,7 +114,7 @@ def _recurrent(kind: str, values: Mapping[str, Any], batch_first: bool, name: st
         require_shape(state_shape, h0=h0, c0=c0)
         fed = affine(x @ weight_ih.T, None, bias_ih)  # all steps in one product
         zeros, recurrent_weight = broadcast_to(scalar(0, fed.dtype), state_shape), weight_hh.T
-        state = tuple(zeros if given is None else given for given in (h0, c0)[: len(states)])
+        state = tuple(zeros if given is None else given for given in (h0, c0)[:state_count])
         hidden = []
         for step in steps(fed):
             state = cell(step, affine(state[0] @ recurrent_weight, None, bias_hh), *state)
@@ -116,9 +123,9 @@ def _recurrent(kind: str, values: Mapping[str, Any], batch_first: bool, name: st
         return swap_first_axes(stack(hidden)) if batch_first else stack(hidden)
 
     output = layer_node(
-        OPS[kind], build, values, {"batch_first": bool(batch_first), "result": "output"}, name
+        OPS[kind], build, values, {"batch_first": bool(batch_first), "result": RESULTS[0]}, name
     )
-    return [output, *(_state_node(output, body, f"{each}_n") for each, body in zip(states, last))]
+    return [output, *(_state_node(output, body, result) for result, body in zip(RESULTS[1:], last))]
 
 
 def _state_node(output: Node, body: Node, result: str) -> Node:
@@ -141,12 +148,3 @@ def gates(stacked: Node, number: int) -> list[Node]:
     """The last axis, cut into `number` equal parts."""
     width = resolve(stacked.shape[-1], {}) // number
     return [window("slice", stacked, -1, gate * width, 1, width) for gate in range(number)]
-
-
-def stack(nodes: Sequence[Node], axis: int = 0) -> Node:
-    shape = nodes[0].shape
-    return concatenate([reshape(node, (*shape[:axis], 1, *shape[axis:])) for node in nodes], axis)
-
-
-def swap_first_axes(x: Node) -> Node:
-    return transpose(x, (1, 0, *range(2, x.ndim)))

@@ -6,7 +6,7 @@ import math
 from typing import Any, Literal
 
 from fwdgraph.arrays import BOOL, INT64
-from fwdgraph.interop.onnx.inputs import require_broadcast, require_equal
+from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal
 from fwdgraph.interop.onnx.operators.indexing import positions
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import fixed, require
@@ -14,10 +14,9 @@ from fwdgraph.node import Node
 from fwdgraph.ops.elementwise import tanh
 from fwdgraph.ops.indexing import take
 from fwdgraph.ops.layers.attention import attention, masked, similarity, softmax_or_zeros
-from fwdgraph.ops.layers.recurrent import stack
 from fwdgraph.ops.layers.windows import padded
 from fwdgraph.ops.leaves import count
-from fwdgraph.ops.movement import broadcast_to, concatenate, reshape, transpose
+from fwdgraph.ops.movement import broadcast_to, concatenate, reshape, stack, transpose
 from fwdgraph.shapes import Shape, product
 
 

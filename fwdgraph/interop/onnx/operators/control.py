@@ -9,7 +9,8 @@ from fwdgraph.arrays import INT64, Array
 from fwdgraph.errors import ShapeError
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Value, as_node, require
-from fwdgraph.ops.layers.recurrent import MAX_STEPS, stack
+from fwdgraph.ops.layers.recurrent import MAX_STEPS
+from fwdgraph.ops.movement import stack
 
 
 @rule("If")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from fwdgraph.arrays import INT64
-from fwdgraph.interop.onnx.inputs import require_equal
-from fwdgraph.interop.onnx.operators.elementwise import is_nan
+from fwdgraph.interop.formulas import is_nan
+from fwdgraph.interop.onnx.conflicts import require_equal
 from fwdgraph.interop.onnx.operators.indexing import positions
 from fwdgraph.interop.onnx.operators.shaping import pad_or_crop
 from fwdgraph.interop.onnx.rules import Context, rule

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Literal
 
 from fwdgraph.arrays import BOOL, FLOAT64, Array
-from fwdgraph.interop.onnx.inputs import require_broadcast
+from fwdgraph.interop.formulas import ceil, cosh, is_nan, logical_not, sinh, tan
+from fwdgraph.interop.onnx.conflicts import require_broadcast
 from fwdgraph.interop.onnx.rules import rule
 from fwdgraph.interop.onnx.values import require
 from fwdgraph.node import Node
@@ -19,14 +20,6 @@ from fwdgraph.ops.elementwise import to_dtype, where
 from fwdgraph.ops.leaves import PARAMETER
 from fwdgraph.ops.movement import full_like
 from fwdgraph.shapes import broadcast
-
-
-def logical_not(x: Node) -> Node:
-    return ew.equal(x, False)
-
-
-def is_nan(x: Node) -> Node:
-    return logical_not(ew.equal(x, x))
 
 
 def _odd(function: Callable[[Node], Node]) -> Callable[[Node], Node]:
@@ -65,9 +58,9 @@ _UNARY: dict[str, Callable[[Node], Node]] = {
     "Acosh": lambda x: ew.log(x) + ew.log1p(ew.sqrt((x - 1) / x * ((x + 1) / x))),
     "Asinh": _odd(lambda x: ew.log1p(x + x * _asinh_ratio(x))),
     "Atanh": lambda x: (ew.log1p(x) - ew.log1p(-x)) * 0.5,
-    "Ceil": lambda x: -ew.floor(-x),
+    "Ceil": ceil,
     "Cos": ew.cos,
-    "Cosh": lambda x: (ew.exp(x) + ew.exp(-x)) * 0.5,
+    "Cosh": cosh,
     "Erf": lambda x: to_dtype(ew.erf(x), x.dtype),
     "Exp": ew.exp,
     "Expm1": ew.expm1,
@@ -85,11 +78,11 @@ _UNARY: dict[str, Callable[[Node], Node]] = {
     "Sigmoid": core.sigmoid,
     "Sign": lambda x: where(is_nan(x), x, ew.cast(x > 0, x.dtype) - ew.cast(x < 0, x.dtype)),
     "Sin": ew.sin,
-    "Sinh": lambda x: (ew.expm1(x) - ew.expm1(-x)) * 0.5,
+    "Sinh": sinh,
     "Softplus": act.softplus,
     "Softsign": lambda x: x / (1 + abs(x)),
     "Sqrt": ew.sqrt,
-    "Tan": lambda x: ew.sin(x) / ew.cos(x),
+    "Tan": tan,
     "Tanh": ew.tanh,
 }
 

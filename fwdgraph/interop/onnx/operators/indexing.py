@@ -9,9 +9,8 @@ from fwdgraph.errors import ShapeError
 from fwdgraph.interop.onnx.rules import rule
 from fwdgraph.interop.onnx.values import Ints, as_ints, fixed, require
 from fwdgraph.node import Node
-from fwdgraph.ops.define import node_of
 from fwdgraph.ops.elementwise import equal, to_dtype, where
-from fwdgraph.ops.indexing import check_indices, take
+from fwdgraph.ops.indexing import check_indices, flipped, index_along, scatter_add, take
 from fwdgraph.ops.leaves import CONSTANT, arange, count
 from fwdgraph.ops.movement import full_like, reshape, to_shape, window
 from fwdgraph.shapes import Shape, Size, factors, from_end, product, replace_axis, total
@@ -43,7 +42,7 @@ def _sliced(x: Node, axis: int, start: Size, end: Size, step: int) -> Node:
     if step == 1 and start == 0 and to_the_end:
         return x
     if step == -1 and start == -1 and isinstance(end, int) and end <= -_ENDLESS:
-        return take(x, -1 - arange(size), axis)
+        return flipped(x, axis)
     # ONNX shortens a slice that reaches past its axis. Here that is an error in the run.
     backward = factors(start).factor < 0
     stop = (0 if backward else size) if to_the_end else end
@@ -64,9 +63,7 @@ def _sliced(x: Node, axis: int, start: Size, end: Size, step: int) -> Node:
 def gather(x: Node, indices: Node, *, axis: int = 0) -> Node:
     along = from_end(axis, x.ndim)
     if indices.operation is CONSTANT and not indices.shape:
-        return x[
-            (*[slice(None)] * (x.ndim + along), int(indices.attrs["value"]))
-        ]  # a view, which copies nothing
+        return index_along(x, along, int(indices.attrs["value"]))  # a view, which copies nothing
     return take(x, indices, along)
 
 
@@ -121,18 +118,13 @@ def _scattered(x: Node, depth: int, targets: Node, updates: Node, reduction: str
     slots, rest = x.shape[:depth], x.shape[depth:]
     targets = reshape(targets, (product(targets.shape),))
     values = reshape(updates, (*targets.shape, *rest))
+    placed = reshape(scatter_add(values, targets, -values.ndim, (product(slots), *rest)), x.shape)
     if reduction == "add":
-        return x + reshape(_scatter_add(values, targets, product(slots)), x.shape)
-    hits = _scatter_add(full_like(targets, 1), targets, product(slots))
+        return x + placed
+    hits = scatter_add(full_like(targets, 1), targets, -1, (product(slots),))
     # ONNX forbids two updates of one place. They would be summed here, so the run checks for them.
     hits = check_indices(hits, 2, wrap=False)
-    placed = reshape(_scatter_add(values, targets, product(slots)), x.shape)
     return where(reshape(hits, (*slots, *[1] * len(rest))) > 0, placed, x)
-
-
-def _scatter_add(values: Node, targets: Node, slots: Size) -> Node:
-    shape = (slots, *values.shape[1:])
-    return node_of("scatter_add", [values, targets], shape, values.dtype, axis=-values.ndim, shape=shape)
 
 
 @rule("OneHot")

@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 
 from fwdgraph.arrays import FLOAT32, INT64
-from fwdgraph.interop.onnx.inputs import require_equal
-from fwdgraph.interop.onnx.operators.elementwise import is_nan
+from fwdgraph.interop.formulas import is_nan
+from fwdgraph.interop.onnx.conflicts import require_equal
 from fwdgraph.interop.onnx.operators.normalization import divided_by_norm, lp_normalization
 from fwdgraph.interop.onnx.operators.shaping import concatenate, flatten, pad_or_crop
 from fwdgraph.interop.onnx.rules import Context, rule

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from fwdgraph.interop.onnx.inputs import require_broadcast, require_equal
+from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal
 from fwdgraph.interop.onnx.reading import dtype_of
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, as_array

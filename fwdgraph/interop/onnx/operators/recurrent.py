@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from fwdgraph.interop.onnx.inputs import require_broadcast, require_equal
+from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal
 from fwdgraph.interop.onnx.operators.elementwise import hard_sigmoid
 from fwdgraph.interop.onnx.rules import rule
 from fwdgraph.interop.onnx.values import fixed, require
@@ -14,9 +14,9 @@ from fwdgraph.ops import activations, elementwise
 from fwdgraph.ops.core import sigmoid
 from fwdgraph.ops.elementwise import tanh, where
 from fwdgraph.ops.layers.normalization import affine
-from fwdgraph.ops.layers.recurrent import State, gates, stack, steps, swap_first_axes
+from fwdgraph.ops.layers.recurrent import State, gates, steps
 from fwdgraph.ops.leaves import scalar
-from fwdgraph.ops.movement import broadcast_to, transpose
+from fwdgraph.ops.movement import broadcast_to, stack, swap_first_axes, transpose
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 Activation = Literal[

@@ -16,9 +16,9 @@ from fwdgraph.ops import reductions
 from fwdgraph.ops.activations import log_softmax
 from fwdgraph.ops.core import softmax
 from fwdgraph.ops.elementwise import cast, equal, exp, log, sqrt, to_dtype, to_float, where
-from fwdgraph.ops.indexing import take
+from fwdgraph.ops.indexing import flipped
 from fwdgraph.ops.layers.pooling import lowest
-from fwdgraph.ops.leaves import arange, count
+from fwdgraph.ops.leaves import count
 from fwdgraph.ops.movement import broadcast_to, reshape, to_shape, window
 from fwdgraph.ops.reductions import Axes, reduced_shape, sum
 from fwdgraph.shapes import from_end, product
@@ -86,15 +86,11 @@ for _name, _reduction in _REDUCTIONS.items():
     rule(_name)(_reduction_rule(_reduction))
 
 
-def _reversed(x: Node, axis: int) -> Node:
-    return take(x, -1 - arange(x.shape[axis]), axis)
-
-
 @rule("ArgMax")
 def argmax(x: Node, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Node:
     if not select_last_index:
         return reductions.argmax(x, axis, bool(keepdims))
-    return count(x.shape[axis], dtype=INT64) - 1 - reductions.argmax(_reversed(x, axis), axis, bool(keepdims))
+    return count(x.shape[axis], dtype=INT64) - 1 - reductions.argmax(flipped(x, axis), axis, bool(keepdims))
 
 
 @rule("ArgMin")

@@ -36,8 +36,7 @@ _ROUNDING: dict[str, Callable[[Array], Array]] = {
 }
 
 
-@rule("Upsample")
-@rule("Resize")
+@rule("Upsample", "Resize")
 def resize_by_scales(
     x: Node, scales: Array, *, mode: Literal["nearest", "linear"] = "nearest", context: Context
 ) -> Node:

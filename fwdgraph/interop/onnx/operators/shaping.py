@@ -9,7 +9,7 @@ import numpy as np
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.interop.onnx.batch import as_exported, reshape_rows
-from fwdgraph.interop.onnx.inputs import SizeConflict, require_broadcast, require_equal
+from fwdgraph.interop.onnx.conflicts import SizeConflict, require_broadcast, require_equal
 from fwdgraph.interop.onnx.limits import listed
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, fixed, require
@@ -23,6 +23,7 @@ from fwdgraph.shapes import (
     Shape,
     Size,
     broadcast,
+    completed,
     factors,
     free_names,
     from_end,
@@ -44,14 +45,12 @@ def reshape_to(x: Node, shape: Shape, *, allowzero: int = 0, context: Context) -
     target = tuple(x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(shape))
     batch = context.freed
     if batch and batch.name in free_names(x.shape) and batch.name not in free_names(target):
-        return reshape_rows(x, _completed(target, as_exported(x.shape, batch)), batch)
-    return reshape(x, _completed(target, x.shape))
+        return reshape_rows(x, _holding_all(target, as_exported(x.shape, batch)), batch)
+    return reshape(x, _holding_all(target, x.shape))
 
 
-def _completed(target: Shape, source: Shape) -> Shape:
-    """`target`, with any -1 replaced by the size that holds the rest of `source`."""
-    rest = quotient(product(source), product(size for size in target if size != -1))
-    whole = tuple(rest if size == -1 and rest is not None else size for size in target)
+def _holding_all(target: Shape, source: Shape) -> Shape:
+    whole = completed(target, source)
     if product(whole) != product(source) or target.count(-1) > 1:
         raise SizeConflict(
             f"its elements must fill the shape {show(target)}", product(source), product(whole)
@@ -99,9 +98,7 @@ def expand(x: Node, shape: Shape) -> Node:
 @rule("Tile")
 def tile(x: Node, repeats: Shape) -> Node:
     require(len(repeats) == x.ndim, "it needs one count for each axis")
-    spaced = reshape(x, [each for size in x.shape for each in (1, size)])
-    pairs = list(zip(repeats, x.shape))
-    return reshape(broadcast_to(spaced, [each for pair in pairs for each in pair]), list(map(product, pairs)))
+    return movement.tile(x, repeats)
 
 
 @rule("Concat")
@@ -185,13 +182,10 @@ def depth_to_space(x: Node, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DC
     rows, channels, height, width = x.shape
     depth = fixed(channels) // blocksize**2
     if mode == "DCR":
-        x = movement.transpose(
-            reshape(x, (rows, blocksize, blocksize, depth, height, width)), (0, 3, 4, 1, 5, 2)
-        )
+        parts, order = (blocksize, blocksize, depth), (0, 3, 4, 1, 5, 2)
     else:
-        x = movement.transpose(
-            reshape(x, (rows, depth, blocksize, blocksize, height, width)), (0, 1, 4, 2, 5, 3)
-        )
+        parts, order = (depth, blocksize, blocksize), (0, 1, 4, 2, 5, 3)
+    x = movement.transpose(reshape(x, (rows, *parts, height, width)), order)
     return reshape(x, (rows, depth, product([height, blocksize]), product([width, blocksize])))
 
 

@@ -1,0 +1,34 @@
+"""Functions that several importers meet, and that are no ops of their own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fwdgraph.node import Node
+from fwdgraph.ops.elementwise import cos, equal, exp, expm1, floor, sin, to_float
+
+
+def logical_not(x: Any) -> Node:
+    return equal(x, False)
+
+
+def is_nan(x: Node) -> Node:
+    return logical_not(equal(x, x))
+
+
+def ceil(x: Node) -> Node:
+    return -floor(-x)
+
+
+def tan(x: Node) -> Node:
+    return sin(x) / cos(x)
+
+
+def sinh(x: Node) -> Node:
+    x = to_float(x)
+    return (expm1(x) - expm1(-x)) * 0.5
+
+
+def cosh(x: Node) -> Node:
+    x = to_float(x)
+    return (exp(x) + exp(-x)) * 0.5

@@ -1,0 +1,39 @@
+"""Checks that sizes agree. A failure says which sizes, so that the importer can pin a free one."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from fwdgraph.errors import ShapeError
+from fwdgraph.shapes import Shape, Size, factors, product, quotient
+
+
+class SizeConflict(ShapeError):
+    """A node needs two sizes to be equal, which pinning a free size may bring about."""
+
+    def __init__(self, complaint: str, *sizes: Size) -> None:
+        super().__init__(complaint)
+        self.sizes = sizes
+
+
+def require_equal(a: Size, b: Size) -> None:
+    if a != b:
+        raise SizeConflict(f"the sizes {a} and {b} must be equal", a, b)
+
+
+def require_broadcast(*shapes: Shape) -> None:
+    for axis in range(-max(map(len, shapes)), 0):
+        sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
+        for size in sizes[1:]:
+            require_equal(sizes[0], size)
+
+
+def solutions(a: Size, b: Size) -> Iterator[tuple[str, Size]]:
+    """Each way to make `a` equal `b` by giving one name an int or another name."""
+    for left, right in ((factors(a), factors(b)), (factors(b), factors(a))):
+        for name in Counter(left.names) - Counter(right.names):
+            rest = quotient(product([left]), name)
+            size = quotient(right, rest) if rest is not None and left.names.count(name) == 1 else None
+            if isinstance(size, str) or (isinstance(size, int) and size > 0):
+                yield name, size
