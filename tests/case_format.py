@@ -89,6 +89,13 @@ def _draw(operand, shape, width, random):
     return random.integers(operand.low, width if operand.high == W else operand.high, shape)
 
 
+def unaligned(array):
+    """A copy that starts at an odd address."""
+    memory = np.ndarray(array.shape, array.dtype, bytearray(array.nbytes + 1), 1)
+    memory[...] = array
+    return memory
+
+
 def assert_outputs(graph, found, expected):
     """`found`, an array or a tuple as an engine gives it, agrees with `expected` to its precision."""
     arrays = found if isinstance(found, tuple | list) else [found]

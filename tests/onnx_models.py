@@ -1,12 +1,8 @@
 """Small ONNX models written in ONNX's text syntax, and ONNX Runtime as their oracle."""
 
-import os
-
 import numpy as np
 import onnx
 from onnx import numpy_helper
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def model(text, opset=17, **stored):

@@ -4,6 +4,7 @@ import faulthandler
 import multiprocessing
 import os
 import resource
+import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -29,6 +30,14 @@ def in_new_process(function, *args):
     """What the function returns or raises there. A crash or a hang is an error, with its traceback."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_watched, function, *args).result()
+
+
+def modules_loaded_by(code, *arguments):
+    """The modules in a new interpreter that has imported `fg` and then run `code`."""
+    script = f"import sys, fwdgraph as fg; {code}; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script, *arguments], text=True).split())
+    assert "fwdgraph" in loaded
+    return loaded
 
 
 def memory_in_use():

@@ -8,7 +8,7 @@ import weakref
 
 import numpy as np
 import pytest
-from case_format import FLOATS, WIDTHS
+from case_format import FLOATS, WIDTHS, unaligned
 from numpy.testing import assert_array_equal
 
 import fwdgraph as fg
@@ -24,16 +24,12 @@ def layer(weights):
     return fg.Graph(fg.input("x", ("batch", len(weights)), weights.dtype) @ weights)
 
 
-def unaligned(shape, dtype):
-    return np.ndarray(shape, dtype, bytearray(np.empty(shape, dtype).nbytes + 1), 1)
-
-
 PLACES = {
     "clean": np.empty,
     "transposed": lambda shape, dtype: np.empty(shape[::-1], dtype).T,
     "stepped": lambda shape, dtype: np.empty((*shape, 2), dtype)[..., 0],
     "reversed": lambda shape, dtype: np.empty(shape, dtype)[::-1],
-    "unaligned": unaligned,
+    "unaligned": lambda shape, dtype: unaligned(np.zeros(shape, dtype)),
     "big-endian": lambda shape, dtype: np.empty(shape, np.dtype(dtype).newbyteorder(">")),
     "subclass": lambda shape, dtype: np.empty(shape, dtype).view(np.recarray),
 }

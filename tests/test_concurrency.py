@@ -146,6 +146,16 @@ def test_a_function_and_a_trainer_go_on_in_a_spawned_process():
     assert loss == -2
 
 
+def forward(graph, x):
+    return graph.forward(x)
+
+
+def test_a_graph_runs_in_a_spawned_process():
+    x = rows(7)
+    run = in_new_process(forward, NETWORK, x)
+    assert_array_equal(run.output, NETWORK.forward(x).output)
+
+
 LATE_CALLS = """
 import atexit, threading, numpy as np, fwdgraph as fg
 predict = fg.mlp([100, 100, 2]).compile(threads=2)

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
-from case_format import FLOATS, WIDTHS
+from case_format import FLOATS, WIDTHS, unaligned
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array
 
@@ -19,12 +19,6 @@ def doubling(dtype="float32", shape=("batch", 3), **options):
 
 def difference():
     return fg.Graph(fg.input("a", ("batch", 3)) - fg.input("b", ("batch", 3)))
-
-
-def unaligned(array):
-    memory = np.zeros(array.nbytes + 1, "uint8")[1:].view(array.dtype).reshape(array.shape)
-    memory[...] = array
-    return memory
 
 
 LAYOUTS = {

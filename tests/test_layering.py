@@ -1,12 +1,11 @@
 """Each module imports only from its own layer and those before it."""
 
 import ast
-import subprocess
-import sys
 from pathlib import Path
 
 import networkx as nx
 import pytest
+from processes import modules_loaded_by
 
 import fwdgraph
 
@@ -60,9 +59,5 @@ def test_no_module_imports_from_a_later_layer(imports):
 
 
 def test_building_and_running_load_no_heavy_package():
-    script = (
-        "import sys, fwdgraph as fg; fg.mlp([2, 2]).forward([1, 2]).backward([1, 0]); print(*sys.modules)"
-    )
-    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert "fwdgraph" in loaded
+    loaded = modules_loaded_by("fg.mlp([2, 2]).forward([1, 2]).backward([1, 0])")
     assert not loaded & {"llvmlite", "onnx", "scipy", "graphviz", "pygraphviz", "torch", "sklearn", "pandas"}

@@ -1,10 +1,8 @@
 """Whole ONNX files: their results, names and weights, and the errors for those that cannot be read."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
+from processes import modules_loaded_by
 
 import fwdgraph as fg
 
@@ -200,10 +198,9 @@ def external(tmp_path, monkeypatch):
     return tmp_path / "d/m.onnx.data"
 
 
-def test_external_data_is_found_beside_the_model(external):
-    assert_same(
-        fg.load("d/m.onnx").forward(normal(4, 3)).outputs, fg.from_onnx(dense()).forward(normal(4, 3)).outputs
-    )
+def test_external_data_is_found_beside_the_model(external, engine):
+    x = normal(4, 3)
+    assert_same(engine(fg.load("d/m.onnx"))(x), fg.from_onnx(dense()).forward(x).outputs)
     with pytest.raises(fg.ModelError, match="load the model by its path"):
         fg.from_onnx(onnx.load("d/m.onnx", load_external_data=False))
 
@@ -224,11 +221,8 @@ def test_bad_external_data_is_a_clear_error(fault, external, tmp_path):
 
 
 def test_onnx_loads_only_on_first_use():
-    code = "import sys, fwdgraph as fg; fg.from_onnx, fg.from_torch, fg.from_sklearn; print(*sys.modules)"
-    loaded = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stdout.split()
-    assert "fwdgraph" in loaded and not {"onnx", "torch", "sklearn"} & set(loaded)
+    loaded = modules_loaded_by("fg.from_onnx, fg.from_torch, fg.from_sklearn")
+    assert not loaded & {"onnx", "torch", "sklearn"}
 
 
 def test_a_constant_too_large_to_work_out_at_import_stays_in_the_graph():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import fwdgraph as fg
 
@@ -23,16 +24,21 @@ def test_node_cases_pass_or_are_refused(compiled, every):
     assert Counter(verdict for verdict, _ in outcomes.values())["passed"] >= 0.9 * len(outcomes) > 50
 
 
+in_both_floats = pytest.mark.parametrize(("kind", "dtype"), [("float", "float32"), ("double", "float64")])
+
+
+@in_both_floats
 @pytest.mark.parametrize(("opset", "share"), [(7, 0.25), (11, 0.25), (13, 0.5)])
-def test_softmax_follows_its_opset(opset, share, engine):
-    graph = fg.from_onnx(model("(float[1, 2, 2] x) => (y) {y = Softmax(x)}", opset))
-    assert engine(graph)(np.zeros((1, 2, 2))).tolist() == [[[share] * 2] * 2]
+def test_softmax_follows_its_opset(opset, share, kind, dtype, engine):
+    graph = fg.from_onnx(model(f"({kind}[1, 2, 2] x) => (y) {{y = Softmax(x)}}", opset))
+    assert_array_equal(engine(graph)(np.zeros((1, 2, 2))), np.full((1, 2, 2), share, dtype), strict=True)
 
 
-def test_gemm_applies_all_its_attributes(engine):
-    text = "(float[1, 2] A) => (y) {y = Gemm<transB=1, alpha=2.0, beta=0.5>(A, B, C)}"
-    graph = fg.from_onnx(model(text, B=np.float32([[1, 2], [3, 4]]), C=np.float32([10, 20])))
-    assert engine(graph)([[1, 2]]).tolist() == [[15, 32]]
+@in_both_floats
+def test_gemm_applies_all_its_attributes(kind, dtype, engine):
+    text = f"({kind}[1, 2] A) => (y) {{y = Gemm<transB=1, alpha=2.0, beta=0.5>(A, B, C)}}"
+    graph = fg.from_onnx(model(text, B=np.array([[1, 2], [3, 4]], dtype), C=np.array([10, 20], dtype)))
+    assert_array_equal(engine(graph)([[1, 2]]), np.array([[15, 32]], dtype), strict=True)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,6 @@ import json
 import os
 import pickle
 import random
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +12,7 @@ import pytest
 import safetensors.numpy
 from case_format import assert_outputs
 from op_cases import CASES, example
+from processes import modules_loaded_by
 
 import fwdgraph as fg
 from fwdgraph.interop.saved import checksum
@@ -156,8 +155,7 @@ def test_saving_again_keeps_a_link_and_the_permissions(tmp_path):
 
 
 def test_loading_needs_neither_onnx_nor_llvm():
-    code = "import fwdgraph, sys; fwdgraph.load(sys.argv[1]); print({'onnx', 'llvmlite'} & {*sys.modules})"
-    assert subprocess.check_output([sys.executable, "-c", code, VERSION_1], text=True) == "set()\n"
+    assert not modules_loaded_by("fg.load(sys.argv[1])", VERSION_1) & {"onnx", "llvmlite"}
 
 
 def test_a_file_of_version_1_gives_the_values_that_it_was_saved_with():
