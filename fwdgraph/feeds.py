@@ -9,7 +9,7 @@ from fwdgraph.arrays import Array, as_numbers, convert
 from fwdgraph.errors import FeedError
 from fwdgraph.node import Node
 from fwdgraph.ops.leaves import INPUT
-from fwdgraph.shapes import Size, resolve, show
+from fwdgraph.shapes import Size, free_names, resolve, show
 
 
 class Feeds(NamedTuple):
@@ -19,11 +19,12 @@ class Feeds(NamedTuple):
 
 
 class Signature:
-    """The inputs of a graph, and which of them have a batch axis."""
+    """The inputs of a graph, their free sizes, and which of them have a batch axis."""
 
     def __init__(self, inputs: Sequence[Node], names: Sequence[str]) -> None:
         self.inputs, self.names = tuple(inputs), tuple(names)
         self._name_set = frozenset(names)
+        self.sizes = tuple(dict.fromkeys(free_names(size for node in inputs for size in node.shape)))
         leading = [node.shape[0] for node in inputs if node.shape]
         free = [size for size in leading if isinstance(size, str)]
         self.batch: Size | None = free[0] if free else 1 if 1 in leading else None

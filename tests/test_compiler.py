@@ -104,7 +104,8 @@ def test_skipping_zeros_changes_nothing(target, spoiler):
 def test_a_convolution_reads_its_windows_where_they_lie(target, channels, size, stride):
     weight = normal(70, channels, size, size)
     graph = fg.Graph(fg.conv2d(fg.input("x", ("batch", channels, 8, 9)), weight, stride=stride))
-    assert all(kernel.windows for kernel in plan_of(graph).kernels if isinstance(kernel, Matmul))
+    (matmul,) = (kernel for kernel in plan_of(graph).kernels if isinstance(kernel, Matmul))
+    assert matmul.windows
     predict = graph.compile(target=target)
     for rows in (0, 1, 3, 80):
         x = normal(rows, channels, 8, 9)

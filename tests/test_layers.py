@@ -82,3 +82,8 @@ def test_no_rows(engine):
 def test_a_mistake_is_explained(build, message):
     with pytest.raises(fg.FwdGraphError, match=message):
         build()
+
+
+def test_an_option_of_the_wrong_type_names_the_layer():
+    with pytest.raises(fg.DTypeError, match="layer_norm"):
+        fg.layer_norm(fg.input("x", ("batch", 4)), 4, eps="small")

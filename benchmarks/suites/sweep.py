@@ -43,6 +43,13 @@ def _random_job(sizes: list[int], activation: str, rows: int, dtype: str, zeros:
     return forward_job(network, random_feeds(network, rows, zeros), threads)
 
 
+def _subnormal_job(threads: int) -> Job:
+    network = random_network([64, 64], "linear")
+    W, b = network.weights
+    network = network.with_weights([np.full_like(W, 1e-40), b])
+    return forward_job(network, random_feeds(network, 256), threads)
+
+
 def _points() -> Iterator[tuple[list[int], str, int, str, float]]:
     """Layer sizes, activation, rows, dtype, and the share of the inputs that are 0."""
     for rows in (1, 256):
@@ -117,6 +124,7 @@ def cases(threads: int, data: Path | None) -> Iterator[Case]:
         name = f"{'-'.join(map(str, sizes))} {activation} {dtype}, {count_rows(rows)}"
         make_job = partial(_random_job, sizes, activation, rows, dtype, zeros, threads)
         yield Case(f"{name}, {zeros:.0%} zeros" if zeros else name, make_job, ahead)
+    yield Case("64-64 with subnormal weights, 256 rows", partial(_subnormal_job, threads), ahead)
     for how, way, name, rows in _ways():
         yield Case(
             f"{name}, {count_rows(rows)} {how}", partial(_way_job, way, name, rows, threads, data), ahead

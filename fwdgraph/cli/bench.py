@@ -18,7 +18,7 @@ from fwdgraph.arrays import Array
 from fwdgraph.errors import FeedError
 from fwdgraph.graph import Graph
 from fwdgraph.inspect.text import table
-from fwdgraph.shapes import free_names, resolve, show
+from fwdgraph.shapes import resolve, show
 
 ROUNDS, SECONDS_PER_ROUND = 7, 0.03
 
@@ -64,7 +64,7 @@ def timing_report(
 
 def _random_feeds(graph: Graph, rows: int | None) -> dict[str, Array]:
     """Normal floats. Integers are 0, which is a valid index; free sizes but the batch are 1."""
-    sizes = dict.fromkeys(free_names(size for node in graph.inputs for size in node.shape), 1)
+    sizes = dict.fromkeys(graph.signature.sizes, 1)
     if isinstance(graph.signature.batch, str):
         sizes[graph.signature.batch] = rows or 1
     elif rows not in (None, graph.signature.batch):

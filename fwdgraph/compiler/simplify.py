@@ -12,7 +12,7 @@ from fwdgraph.compiler.rewrites import copy, is_known, number_in, rewritten
 from fwdgraph.compiler.views import Views
 from fwdgraph.errors import GraphError
 from fwdgraph.node import Kind, Node
-from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER
+from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
 from fwdgraph.order import ordered
 from fwdgraph.shapes import free_names, product
 
@@ -50,7 +50,7 @@ class Simplifier:
         if node.body is not None:
             return self.simple[node.body]
         if node in self._given:
-            return Node(INPUT, (), node.shape, node.dtype)
+            return stand_in(node)
         if node.operation is PARAMETER:
             return replace(node, attrs={"value": self._weights.get(node, node.attrs["value"])})
         if node.operation is INPUT:

@@ -10,12 +10,12 @@ from fwdgraph.inspect.numbers import number, statistics
 from fwdgraph.inspect.text import abridged, listed_nodes, table
 from fwdgraph.node import Node
 from fwdgraph.run import Run
-from fwdgraph.shapes import free_names, show
+from fwdgraph.shapes import show
 
 
 def graph_summary(graph: Graph, *, limit: int | None = 200) -> str:
     """A table of at most `limit` nodes, with their shapes, parameters and FLOPs, and totals over all."""
-    sizes = dict.fromkeys(free_names(size for node in graph.inputs for size in node.shape), 1)
+    sizes = dict.fromkeys(graph.signature.sizes, 1)
     weights = {node: value.size for node, value in graph.parameter_values().items()}
     costs = {node: flops(node, sizes) for node in graph.nodes}
 

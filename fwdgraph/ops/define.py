@@ -99,7 +99,18 @@ def node_of(op: str, inputs: Sequence[Node], shape: Shape, dtype: DType, /, **at
 
 
 def register(op: Op, build: Builder, operands: int, weak: bool = True) -> OpFunction:
-    """The public function of a built-in op. The first `operands` arguments are values, the rest options."""
+    """A built-in op whose first `operands` arguments are values, and the rest options."""
+
+    def make(arguments: dict[str, Any], name: str | None) -> Node:
+        options = dict(list(arguments.items())[operands:])
+        node = apply(op, functools.partial(build, **options), list(arguments.values())[:operands], name, weak)
+        return node if node.body is None else replace(node, attrs=options)
+
+    return public_function(op, build, make)
+
+
+def public_function(op: Op, build: Builder, make: Callable[[dict[str, Any], str | None], Node]) -> OpFunction:
+    """A function with the arguments of `build`, and `name=`. It hands them all, by name, to `make`."""
     OPS[op.name] = op
     signature = inspect.signature(build)
 
@@ -108,13 +119,11 @@ def register(op: Op, build: Builder, operands: int, weak: bool = True) -> OpFunc
         try:
             bound = signature.bind(*args, **keywords)
             bound.apply_defaults()
-            options = dict(list(bound.arguments.items())[operands:])
-            node = apply(op, functools.partial(build, **options), bound.args[:operands], name, weak)
+            return make(bound.arguments, name)
         except FwdGraphError:
             raise
         except (TypeError, ValueError) as error:  # an option is unknown, or of the wrong type
             raise DTypeError(f"{op.name}: {error}") from error
-        return node if node.body is None else replace(node, attrs=options)
 
     name_option = inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None)
     function.__dict__["__signature__"] = signature.replace(

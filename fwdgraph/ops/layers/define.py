@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from fwdgraph.errors import DTypeError, ShapeError
-from fwdgraph.node import OPS, Kind, Node, Op
-from fwdgraph.ops.define import Builder, OpFunction, apply
+from fwdgraph.node import Kind, Node, Op
+from fwdgraph.ops.define import Builder, OpFunction, apply, public_function
 from fwdgraph.shapes import Shape, show
 
 
@@ -24,21 +24,14 @@ def layer(*operands: str) -> Callable[[Builder], OpFunction]:
     """Make an op of a function. The arguments named here are values or None, and the rest are options."""
 
     def register(build: Builder) -> OpFunction:
-        op = OPS[build.__name__] = Op(build.__name__, Kind.COMPOSITE)
-        signature = inspect.signature(build)
+        op = Op(build.__name__, Kind.COMPOSITE)
 
-        @functools.wraps(build)
-        def function(*args: Any, name: str | None = None, **keywords: Any) -> Node:
-            try:
-                bound = signature.bind(*args, **keywords)
-            except TypeError as error:
-                raise DTypeError(f"{op.name}: {error}") from None
-            bound.apply_defaults()
-            options = {key: _plain(value) for key, value in bound.arguments.items() if key not in operands}
-            values = {key: bound.arguments[key] for key in operands}
+        def make(arguments: dict[str, Any], name: str | None) -> Node:
+            options = {key: _plain(value) for key, value in arguments.items() if key not in operands}
+            values = {key: arguments[key] for key in operands}
             return layer_node(op, functools.partial(build, **options), values, options, name)
 
-        return function
+        return public_function(op, build, make)
 
     return register
 
