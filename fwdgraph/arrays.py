@@ -42,7 +42,7 @@ def as_numbers(value: Any, what: str) -> Array:
     except (ValueError, TypeError, RuntimeError, OverflowError) as error:
         raise FeedError(f"{what} is ragged or not an array of numbers: {error}") from error
     if array.dtype.kind not in "fiub":
-        raise FeedError(f"{what} expects real numbers, got {_contents(array)}")
+        raise FeedError(f"{what} expects real numbers, got {_contents(array)}{_columns_to_blame(value)}")
     if _is_masked(value):
         raise FeedError(f"{what} has masked entries; fill them first, with .filled(value)")
     return array
@@ -50,7 +50,8 @@ def as_numbers(value: Any, what: str) -> Array:
 
 def _unwrapped(value: Any) -> Any:
     if hasattr(type(value), "iloc"):  # pandas takes 20 times as long to tell NumPy which protocols it lacks
-        return value.values
+        values = value.values
+        return values if values.dtype != object else value.to_numpy(na_value=np.nan)
     return value.detach() if getattr(value, "requires_grad", None) is True else value
 
 
@@ -58,6 +59,11 @@ def _contents(array: Array) -> str:
     if array.dtype.kind == "O":
         return ", ".join(_other_types(array))
     return "text" if array.dtype.kind in "SUT" else str(array.dtype)
+
+
+def _columns_to_blame(value: Any) -> str:
+    others = value.select_dtypes(exclude=["number", "bool"]) if hasattr(value, "select_dtypes") else ()
+    return f" in the columns {list(others)}" if len(others) else ""
 
 
 def _other_types(objects: Array) -> list[str]:

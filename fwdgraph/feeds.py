@@ -73,17 +73,21 @@ def converted_for(node: Node, value: Any, what: str, *, copy: bool) -> Array:
     return convert(value, node.dtype, what, copy=copy)
 
 
-def _by_column_name(value: Any, columns: tuple[str, ...], what: str) -> Any:
+def _by_column_name(value: Any, columns: tuple[str | None, ...], what: str) -> Any:
     """A DataFrame, or one row of it, with the columns that the input names, in its order."""
     found = list(value.keys() if hasattr(value, "iloc") else getattr(value, "columns", ()))
     if found == list(columns) or not any(isinstance(name, str) for name in found):
         return value
-    if missing := [name for name in columns if name not in found]:
+    read = [name for name in columns if name is not None]
+    if missing := [name for name in read if name not in found]:
         raise FeedError(f"{what} is missing the columns {missing}; got {found}")
-    if len(found) == len(set(columns)):  # with none to leave out, NumPy reorders them far sooner than pandas
-        places = {name: at for at, name in enumerate(found)}
-        return as_numbers(value, what)[..., [places[name] for name in columns]]
-    return value[list(columns)]
+    if len(found) != len(set(read)):  # others, which may hold anything
+        value, found = value[read], read
+    numbers, places = as_numbers(value, what), {name: at for at, name in enumerate(found)}
+    if numbers.shape[-1] != len(found):
+        raise FeedError(f"{what} has more than one column of the same name")
+    # NumPy reorders columns far sooner than pandas. One that is not read gets any numbers.
+    return numbers[..., [places.get(name, 0) for name in columns]]
 
 
 def fitted(array: Array, node: Node, sizes: dict[str, int], what: str, batched: bool = False) -> Array:

@@ -1,5 +1,6 @@
 """Scopes, neighbourhoods, and graphs too large to draw in full."""
 
+import functools
 import re
 import struct
 from itertools import pairwise
@@ -147,3 +148,9 @@ def test_transformers_are_legible_by_default(tmp_path, data_dir, need, name):
     picture = drawn(fg.load(data_dir / "models" / f"{name}.onnx"), tmp_path)
     assert 10 < len(picture.groups("node")) <= 70
     assert float(picture.root.get("width").removesuffix("pt")) < 1000
+
+
+def test_what_comes_of_weights_alone_shares_a_box():
+    rearranged = functools.reduce(lambda w, _: w.T, range(60), fg.parameter(np.eye(2, dtype="float32")))
+    source = fg.Graph(fg.input("x", ("batch", 2)) @ rearranged).to_dot().source
+    assert (source.count("from the weights") > 0, source.count("->")) == (True, 2)

@@ -74,9 +74,9 @@ def test_data_frames(engine, need):
         assert_array_equal(run(feed), ROWS * 2)
     assert_array_equal(run(frame.iloc[1]), ROWS[1] * 2)
     assert_array_equal(run(frame.assign(play=[True, False]))[:, 2], [2, 0])
-    for spoiled in (frame.assign(play=["a", "b"]), frame.assign(play=pandas.array([1, None]))):
-        with pytest.raises(fg.FeedError, match="'pixels' expects real numbers"):
-            run(spoiled)
+    assert_array_equal(run(frame.assign(play=pandas.array([1, None])))[:, 2], [2, np.nan])
+    with pytest.raises(fg.FeedError, match=r"'pixels' expects real numbers.*\['play'\]"):
+        run(frame.assign(play=["a", "b"]))
 
 
 def test_named_columns_are_read_by_name(engine, need):

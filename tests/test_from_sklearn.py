@@ -203,3 +203,15 @@ def test_the_example_recovers_its_accuracy_by_fine_tuning(tmp_path, monkeypatch,
     upright, slanted, tuned = map(float, re.findall(r"([\d.]+)% right", capsys.readouterr().out))
     assert upright > 95 and slanted < 60 and tuned > 85
     assert list(fg.load("slanted_digits.safetensors").parameters) == ["W1", "b1", "W2", "b2"]
+
+
+def test_a_frame_with_missing_values_and_columns_that_are_dropped(need, engine, tmp_path):
+    pandas = need("pandas")
+    frame = pandas.DataFrame({"id": list("uvw"), "a": pandas.array([1, None, 3], "Int64"), "b": [1.0, 5, 2]})
+    chosen = ColumnTransformer([("imputed", SimpleImputer(), ["b", "a"])])
+    model = make_pipeline(chosen, linear.Ridge()).fit(frame, [1, 2, 3])
+    predict = engine(fg.load(fg.from_sklearn(model).save(tmp_path / "m.safetensors")))
+    for feed in (frame, frame[["b", "a"]], frame.convert_dtypes()):
+        np.testing.assert_allclose(predict(feed), model.predict(frame))
+    with pytest.raises(fg.FeedError, match=r"text in the columns \['b'\]"):
+        predict(frame.assign(b=list("xyz")))

@@ -103,9 +103,63 @@ def test_a_module_written_for_one_row_keeps_that_and_its_attributes():
     assert_computes(graph, module, torch.randn(1, 2, 3))
 
 
+def _stopping(m, tokens):
+    with torch.no_grad():
+        frozen = m.frozen(m.table(tokens))
+    h = m.fc(m.table(tokens)) * frozen
+    return h + (h.round() - h).detach() + h * h.data + m.fc.bias.detach() * m.fc.bias.clone()
+
+
+def test_gradients_stop_where_the_modules_do():
+    torch.manual_seed(0)
+    parts = {"table": nn.Embedding(4, 3, padding_idx=-3), "fc": nn.Linear(3, 2), "frozen": nn.Linear(3, 2)}
+    module, tokens = models.Wired(_stopping, **parts), torch.tensor([[1, 1, 2], [0, 3, 1]])
+    with torch.no_grad():
+        graph = fg.from_torch(module, tokens)
+    module(tokens).sum().backward()
+    gradients = graph.forward(tokens).backward(np.ones((2, 3, 2)))
+    assert set(graph.parameters) == set(dict(module.named_parameters()))
+    for name, each in module.named_parameters():
+        np.testing.assert_allclose(gradients[name], 0 if each.grad is None else each.grad, atol=1e-5)
+
+
+def test_a_module_that_stops_every_gradient_still_has_a_jacobian():
+    module = models.Wired(torch.no_grad()(lambda m, x: m.fc(x)), fc=nn.Linear(3, 1))
+    graph = fg.from_torch(module, torch.ones(2, 3))
+    gradients = graph.forward(np.ones((1, 3))).backward(np.ones((1, 1)))
+    np.testing.assert_allclose(gradients[graph.inputs[0]], module.fc.weight.detach())
+
+
+def test_a_shared_layer_keeps_its_first_name_and_its_own_tensors():
+    layer = nn.Linear(3, 3)
+    weight = layer.weight
+    assert set(fg.from_torch(nn.Sequential(layer, layer), torch.ones(2, 3)).parameters) == {
+        "0.weight",
+        "0.bias",
+    }
+    assert layer.weight is weight
+
+
+@pytest.mark.parametrize(
+    ("size", "options"),
+    [
+        (4, {"stride": 2, "padding": 1}),
+        (2, {"stride": 3, "output_padding": 2}),
+        (3, {"stride": (2, 1), "dilation": 3}),
+    ],
+)
+def test_transposed_convolutions(size, options):
+    module = nn.ConvTranspose2d(4, 6, size, groups=2, **options)
+    assert_computes(
+        fg.from_torch(module, torch.randn(1, 4, 5, 3)), module, torch.randn(3, 4, 5, 3), compiled=True
+    )
+
+
 @pytest.mark.parametrize(
     ("module", "example", "shapes", "message"),
     [
+        (nn.AvgPool2d(2, divisor_override=1), torch.ones(1, 1, 2, 2), None, "exporter changed this module"),
+        (nn.Linear(3, 1), torch.ones(2, 4), None, "fails on the example"),
         (
             models.Wired(lambda m, x: x if x.sum() > 0 else -x),
             torch.ones(2, 3),

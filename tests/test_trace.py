@@ -271,3 +271,21 @@ def test_outside_a_trace_nodes_are_compared_and_hashed_by_identity():
     total += 1
     run = fg.Graph([a == 0, np.exp(total), a]).forward([0, -1])
     np.testing.assert_allclose(run.outputs, [[1, 0], [np.e, 1], [0, -1]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (lambda x: x * np.ones((x.shape[0], 1)), "number of rows is free"),
+        (lambda x: special.logsumexp(x), "logsumexp cannot be traced"),
+    ],
+)
+def test_an_error_from_inside_a_library_says_what_the_user_did(function, words):
+    with pytest.raises(fg.FwdGraphError, match=words):
+        fg.trace(function, np.ones((2, 3)))
+
+
+def test_the_norm_of_a_row_of_zeros_has_a_gradient():
+    x = np.array([[0.0, 0], [3, 4]])
+    gradients = fg.trace(lambda x: np.linalg.norm(x, axis=1).sum(), x).forward(x).backward()
+    np.testing.assert_allclose(gradients["x"], [[0, 0], [0.6, 0.8]])

@@ -191,3 +191,13 @@ def test_a_pickled_trainer_goes_on_where_it_was():
 def test_mistakes_are_named(action, message):
     with pytest.raises(fg.FwdGraphError, match=message):
         action()
+
+
+def test_fit_explains_the_habits_of_other_libraries():
+    trainer, x, labels = fg.Trainer(classifier(), fg.SGD()), np.zeros((4, 5)), np.zeros(4, int)
+    with pytest.raises(fg.GraphError, match="one tuple or dict"):
+        trainer.fit(x, labels)
+    with pytest.raises(fg.FeedError, match="validation must be"):
+        trainer.fit((x, labels), validation=0.2)
+    with pytest.raises(fg.GraphError, match="seed"):
+        trainer.fit((x, labels), seed=-1)

@@ -150,7 +150,7 @@ class _Sheet:
             if what in figures
         ]
         names = column.node.attrs.get("columns")
-        title = names[neuron] if names else f"[{neuron}]"
+        title = (names and names[neuron]) or f"[{neuron}]"
         if names or not parts:
             parts.insert(0, text(shortened(title, 9), style.SMALL, style.MUTED))
         if column.role == "output" and column.width > 1:

@@ -19,6 +19,7 @@ from fwdgraph.draw.outline import (
     minor_leaves,
     neighbourhood,
     outline,
+    weight_work,
 )
 from fwdgraph.draw.scene import Scene, whole_number
 from fwdgraph.errors import GraphError
@@ -55,7 +56,8 @@ def draw_operations(
     minor = minor_leaves(nodes, featured | weights)
     major = [node for node in nodes if node not in minor]
     limit = None if limit is None else whole_number(limit, "limit", 3)
-    boxes = outline(major, closed_scopes(major, collapse), featured, limit)
+    aside = weight_work(graph, major) if collapse is None else set()
+    boxes = outline(major, closed_scopes(major, collapse), aside, featured, limit)
 
     crowded = len(boxes) > CROWD or sum(len(box.sources) for box in boxes) > 3 * CROWD
     widest = WIDEST if scene.gradients is None else WIDEST // 2

@@ -14,6 +14,7 @@ from fwdgraph.errors import GraphError
 from fwdgraph.graph import Graph
 from fwdgraph.inspect.text import is_literal
 from fwdgraph.node import Node
+from fwdgraph.order import downstream
 
 Scope = tuple[str, ...]
 
@@ -51,6 +52,17 @@ def minor_leaves(nodes: list[Node], featured: Collection[Node]) -> set[Node]:
     if len(nodes) - len(numbers) <= ROOMY:
         return numbers
     return {node for node in used if node.op != "input" and (node.op != "parameter" or uses[node] == 1)}
+
+
+def weight_work(graph: Graph, nodes: list[Node]) -> set[Node]:
+    """In a crowd, what comes of weights alone, such as an LSTM's reordered gates. It shares a box."""
+    if len(nodes) <= COMFORTABLE or not graph.inputs:
+        return set()
+    fed = downstream(graph.nodes, graph.inputs)
+    used_directly = {operand for node in fed for operand in node.inputs if not operand.inputs}
+    unfed = [node for node in nodes if node not in fed and node not in used_directly]
+    counts = Counter(node.scope for node in unfed if node.inputs)
+    return {node for node in unfed if counts[node.scope] > 3}
 
 
 def closed_scopes(nodes: list[Node], collapse: Any) -> set[Scope]:
@@ -93,12 +105,14 @@ def _too_full(nodes: list[Node], sizes: Counter[Scope]) -> set[Scope]:
 
 
 def outline(
-    nodes: list[Node], closed: set[Scope], featured: Collection[Node], limit: int | None
+    nodes: list[Node], closed: set[Scope], aside: set[Node], featured: Collection[Node], limit: int | None
 ) -> list[Box]:
     """Boxes for `nodes`, joined by arrows. Featured nodes stay outside a closed scope."""
     boxes: dict[Node | Scope, Box] = {}
     for node in nodes:
         scope = next((scope for scope in enclosing(node.scope) if scope in closed), None)
+        if scope is None and node in aside:
+            scope = (*node.scope, "from the weights")
         if scope is None or node in featured:
             boxes[node] = Box([node], node.scope if scope is None else scope[:-1])
         else:  # a group takes the place of its last node, which is after all that feeds it

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from fwdgraph.node import Node
-from fwdgraph.ops.elementwise import cos, equal, exp, expm1, floor, sin, to_float
+from fwdgraph.ops.elementwise import cos, equal, exp, expm1, floor, sin, sqrt, to_float, where
+from fwdgraph.ops.reductions import sum
 
 
 def logical_not(x: Any) -> Node:
@@ -14,6 +15,12 @@ def logical_not(x: Any) -> Node:
 
 def is_nan(x: Node) -> Node:
     return logical_not(equal(x, x))
+
+
+def length(x: Node, axis: Any, keepdims: bool) -> Node:
+    """The Euclidean norm. As in PyTorch, its gradient at 0 is 0."""
+    squares = to_float(sum(x * x, axis, keepdims))
+    return where(equal(squares, 0), 0, sqrt(where(equal(squares, 0), 1, squares)))
 
 
 def ceil(x: Node) -> Node:

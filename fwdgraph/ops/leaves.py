@@ -24,13 +24,13 @@ def input(
     shape: Any,
     dtype: Any = "float32",
     *,
-    columns: Sequence[str] | None = None,
+    columns: Sequence[str | None] | None = None,
     note: str | None = None,
 ) -> Node:
     """A value that is fed on each run. A string in `shape` is a size that may differ between runs.
 
-    With `columns`, the names along the last axis, a DataFrame is read by name. A `note` says why
-    the shape is what it is, in the error for a feed of another shape.
+    With `columns`, the names along the last axis, a DataFrame is read by name; None stands for a column
+    that it need not have. A `note` gives the reason for the shape, in the error for a feed of another.
     """
     try:
         sizes, checked_dtype = as_shape(shape), as_dtype(dtype)
@@ -40,7 +40,9 @@ def input(
         raise ShapeError(f"input {name!r}: a size is an int or one name, got {show(sizes)}")
     if columns is not None and sizes[-1:] != (len(columns),):
         raise ShapeError(f"input {name!r}: {len(columns)} column names do not fit the shape {show(sizes)}")
-    attrs: dict[str, Any] = {} if columns is None else {"columns": tuple(map(str, columns))}
+    attrs: dict[str, Any] = {}
+    if columns is not None:
+        attrs["columns"] = tuple(None if each is None else str(each) for each in columns)
     if note is not None:
         attrs["note"] = note
     return Node(INPUT, (), sizes, checked_dtype, attrs, given_name=name)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from itertools import starmap
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -65,9 +67,12 @@ class Trainer:
         progress: bool = True,
     ) -> History:
         """Step through `data`, a dict of feeds or a tuple of them, in a new order in each epoch."""
-        for name, value, least in (("epochs", epochs, 0), ("batch_size", batch_size, 1)):
-            if not hasattr(value, "__index__") or value < least:
-                raise GraphError(f"{name} must be an int of at least {least}, got {value!r}")
+        counts = (("epochs", epochs, 0), ("batch_size", batch_size, 1), ("seed", seed or 0, 0))
+        for name, value, least in counts:
+            if not isinstance(value, Integral) or int(value) < least:
+                hint = "; give all feeds as one tuple or dict" if np.ndim(value) else ""
+                found = reprlib.repr(value)
+                raise GraphError(f"{name} must be an int of at least {least}, got {found}{hint}")
         arrays, rows = self._data_set(data, "data")
         held_out = None if validation is None else self._data_set(validation, "validation")[0]
         random, history = np.random.default_rng(seed), History()
@@ -91,7 +96,10 @@ class Trainer:
         if not isinstance(signature.batch, str):
             raise GraphError("fit needs inputs whose first axis is a free size, such as ('batch', 784)")
         given = (dict(data),) if isinstance(data, Mapping) else data if isinstance(data, tuple) else (data,)
-        feeds = signature.bind(given, {}, copy=False)
+        try:
+            feeds = signature.bind(given, {}, copy=False)
+        except FeedError as error:
+            raise FeedError(f"{what} must be a dict or a tuple of feeds: {error}") from None
         if not feeds.sizes[signature.batch]:
             raise FeedError(f"{what} has no rows")
         return feeds.arrays, feeds.sizes[signature.batch]

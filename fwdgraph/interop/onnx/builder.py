@@ -25,9 +25,10 @@ from fwdgraph.interop.onnx.scopes import scope_of
 from fwdgraph.interop.onnx.sizes import MOVERS, Operands, fold_sizes
 from fwdgraph.interop.onnx.support import check_support
 from fwdgraph.interop.onnx.values import Ints, Tensors, Value, as_array, as_ints, as_node, as_sizes, require
-from fwdgraph.interop.onnx.weights import find_weights
+from fwdgraph.interop.onnx.weights import find_weights, torch_kinds
 from fwdgraph.node import Kind, Node, Op
 from fwdgraph.ops.activations import identity
+from fwdgraph.ops.elementwise import stop_gradient
 from fwdgraph.ops.labels import label
 from fwdgraph.ops.leaves import CONSTANT, parameter
 from fwdgraph.order import ordered
@@ -54,10 +55,12 @@ def build(model: onnx.ModelProto, shapes: Mapping[str, Any] | None) -> Graph:
     graph, opsets = model.graph, reading.opsets(model)
     inputs = Inputs(graph, shapes)
     stored, nodes = _stored(graph), []
+    may_be_shared = stored.keys() - torch_kinds(graph).keys()
     for node in reading.needed_nodes(graph):
-        # Exporters store equal tensors once and copy them with Identity, yet each must train on its own.
-        if node.op_type == "Identity" and "".join(node.input) in stored:
+        # Older exporters store equal tensors once and copy them with Identity, yet each trains on its own.
+        if node.op_type == "Identity" and "".join(node.input) in may_be_shared:
             stored[node.output[0]] = stored[node.input[0]]
+            may_be_shared.add(node.output[0])
         else:
             nodes.append(node)
     weights = find_weights(graph, nodes, stored)
@@ -115,6 +118,9 @@ class Builder:
     def _results(self, node: onnx.NodeProto) -> Sequence[Value]:
         operands = [self.value(name) if name else None for name in node.input]
         names = [name if self._named else None for name in node.output]
+        marks = [entry.key for entry in node.metadata_props]
+        if reading.STOPS_GRADIENT in marks and node.op_type == "Identity" and isinstance(operands[0], Node):
+            return [stop_gradient(operands[0], name=names[0])]
         nameless = [None] * len(node.output)
         sizes = fold_sizes(node.op_type, operands, lambda arrays: self._apply(node, arrays, nameless))
         if sizes is not None:

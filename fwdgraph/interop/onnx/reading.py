@@ -17,6 +17,7 @@ from fwdgraph.arrays import Array, DType
 from fwdgraph.errors import DTypeError, ModelError
 
 _DTYPES = ("FLOAT", "DOUBLE", "BOOL", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)))
+STOPS_GRADIENT = "fwdgraph.stops_gradient"  # in the metadata of an Identity
 NUMERIC_TYPES = frozenset(onnx.TensorProto.DataType.Value(name) for name in _DTYPES)
 
 

@@ -26,17 +26,22 @@ _STATISTIC_NAME = re.compile(r"(^|[._/])(mean|mu|std|sigma|var|variance)($|[._/:
 _TORCH_KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 
 
-def find_weights(
-    graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto], stored: Mapping[str, Array]
-) -> set[str]:
-    """The names in `stored` of the tensors that training should change."""
-    floats = {name for name, array in stored.items() if array.dtype.kind == "f"}
-    kinds = {
+def torch_kinds(graph: onnx.GraphProto) -> dict[str, str]:
+    """PyTorch's newer exporter does say which tensors are parameters, and which buffers."""
+    return {
         each.name: entry.value
         for each in (*graph.value_info, *graph.initializer)
         for entry in each.metadata_props
         if entry.key == _TORCH_KIND
     }
+
+
+def find_weights(
+    graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto], stored: Mapping[str, Array]
+) -> set[str]:
+    """The names in `stored` of the tensors that training should change."""
+    floats = {name for name, array in stored.items() if array.dtype.kind == "f"}
+    kinds = torch_kinds(graph)
     candidates = {name for name in floats - kinds.keys() if stored[name].ndim and not _silences(stored[name])}
     weights = {name for name in floats if kinds.get(name) == "PARAMETER"}
     weights |= {name for name in candidates if _WEIGHT_NAME.search(name) and not _is_flags(stored[name])}

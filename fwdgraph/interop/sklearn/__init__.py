@@ -11,6 +11,7 @@ from fwdgraph.interop.sklearn.predictors import predictor_of
 from fwdgraph.interop.sklearn.transformers import (
     TRANSFORMERS,
     Steps,
+    columns_read,
     kind_of,
     restored,
     steps_of,
@@ -39,10 +40,9 @@ def from_sklearn(estimator: Any) -> Graph:
             f"alone or in a pipeline after {', '.join(TRANSFORMERS)}"
         )
     first, *_ = (_fitted(each) for each in (*(step for _, step in steps), model))
-    columns = getattr(first, "feature_names_in_", None)
     weights = model.coefs_[0] if hasattr(model, "coefs_") else model.coef_
     dtype = FLOAT32 if weights.dtype == FLOAT32 else FLOAT64
-    x = input("X", ("batch", first.n_features_in_), dtype, columns=None if columns is None else list(columns))
+    x = input("X", ("batch", first.n_features_in_), dtype, columns=columns_read(first))
     outputs = predictor(transformed(x, steps), model)
     if wrapper is None:
         return Graph(outputs)

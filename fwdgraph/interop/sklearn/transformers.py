@@ -11,10 +11,10 @@ import numpy as np
 
 from fwdgraph.arrays import Array
 from fwdgraph.errors import ModelError
-from fwdgraph.interop.formulas import is_nan
+from fwdgraph.interop.formulas import is_nan, length
 from fwdgraph.node import Node
 from fwdgraph.ops.activations import identity
-from fwdgraph.ops.elementwise import add, cast, clip, equal, exp, expm1, sqrt, where
+from fwdgraph.ops.elementwise import add, cast, clip, equal, exp, expm1, where
 from fwdgraph.ops.indexing import take
 from fwdgraph.ops.movement import concatenate
 from fwdgraph.ops.reductions import max, sum
@@ -82,7 +82,7 @@ def _max_abs(x: Node, step: Any) -> Node:
 
 def _normalized(x: Node, step: Any) -> Node:
     combine = max if step.norm == "max" else sum
-    norm = sqrt(sum(x * x, -1, keepdims=True)) if step.norm == "l2" else combine(abs(x), -1, keepdims=True)
+    norm = length(x, -1, keepdims=True) if step.norm == "l2" else combine(abs(x), -1, keepdims=True)
     return x / where(norm < float(10 * np.finfo(x.dtype).eps), 1, norm)
 
 
@@ -115,23 +115,30 @@ def _polynomial(x: Node, step: Any) -> Node:
     return functools.reduce(operator.mul, (where(u, take(x, t, -1), 1) for t, u in zip(table.T, used.T)))
 
 
-def _by_column(x: Node, step: Any) -> Node:
+def _positions(step: Any, columns: Any) -> Array:
     names = list(getattr(step, "feature_names_in_", ()))
+    if isinstance(columns, slice) and (isinstance(columns.start, str) or isinstance(columns.stop, str)):
+        last = len(names) if columns.stop is None else names.index(columns.stop) + 1
+        columns = slice(0 if columns.start is None else names.index(columns.start), last)
+    elif not isinstance(columns, slice):
+        columns = [names.index(each) if isinstance(each, str) else each for each in np.atleast_1d(columns)]
+    return np.asarray(np.arange(step.n_features_in_)[columns])
 
-    def positions(columns: Any) -> Array:
-        if isinstance(columns, slice) and (isinstance(columns.start, str) or isinstance(columns.stop, str)):
-            last = len(names) if columns.stop is None else names.index(columns.stop) + 1
-            columns = slice(0 if columns.start is None else names.index(columns.start), last)
-        elif not isinstance(columns, slice):
-            columns = [
-                names.index(each) if isinstance(each, str) else each for each in np.atleast_1d(columns)
-            ]
-        return np.asarray(np.arange(step.n_features_in_)[columns])
 
+def columns_read(step: Any) -> list[str | None] | None:
+    """The names that the step was fitted with, if any, with None for a column that it drops."""
+    names = getattr(step, "feature_names_in_", None)
+    if names is None or kind_of(step) != "ColumnTransformer":
+        return None if names is None else list(names)
+    read = {at for _, columns in _branches(step) for at in _positions(step, columns)}
+    return [name if at in read else None for at, name in enumerate(names)]
+
+
+def _by_column(x: Node, step: Any) -> Node:
     if step.transformer_weights:
         raise ModelError("from_sklearn does not support a ColumnTransformer with transformer_weights")
     return concatenate(
-        [transformed(take(x, positions(columns), -1), part) for part, columns in _branches(step)], -1
+        [transformed(take(x, _positions(step, columns), -1), part) for part, columns in _branches(step)], -1
     )
 
 

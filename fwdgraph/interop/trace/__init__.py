@@ -116,12 +116,13 @@ def _outputs(result: Any, writes: Writes) -> list[Node]:
 def _at_users_line(error: Exception) -> FwdGraphError:
     """The error again, headed by the innermost line of the traced code, and with that line's text."""
     kind = DTypeError if isinstance(error, TypeError) else ModelError
-    frames = [
-        (frame, line)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if not frame.f_globals.get("__name__", "").startswith(("fwdgraph.", "numpy.", "scipy."))
-    ]
-    message = str(error)
-    for place in traceback.StackSummary.extract(iter(frames[-1:])):
+    message, frames = str(error), list(traceback.walk_tb(error.__traceback__))
+    packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames]
+    own = [at for at, package in enumerate(packages) if package not in ("fwdgraph", "numpy", "scipy")]
+    if own and packages[own[-1] + 1 :][:1] == ["scipy"]:
+        message = f"SciPy's {frames[own[-1] + 1][0].f_code.co_name} cannot be traced: {message}"
+    for place in traceback.StackSummary.extract(frames[at] for at in own[-1:]):
+        if ".shape" in (place.line or "") and not isinstance(error, FwdGraphError):
+            message += ". The number of rows is free, so shape[0] is a name and not a number"
         message = f"{place.filename}:{place.lineno}: {message}\n    {place.line}".rstrip()
     return type(error)(message) if isinstance(error, FwdGraphError) else kind(message)

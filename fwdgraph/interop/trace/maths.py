@@ -9,6 +9,7 @@ import numpy as np
 
 from fwdgraph.arrays import as_dtype
 from fwdgraph.errors import DTypeError
+from fwdgraph.interop import formulas
 from fwdgraph.interop.formulas import logical_not
 from fwdgraph.interop.trace.ufuncs import Function, truth
 from fwdgraph.node import Node
@@ -47,7 +48,7 @@ def _norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
     x = to_dtype(x, float_or_double(x.dtype))
     of_vectors = (x.ndim if axis is None else np.size(axis)) == 1
     if ord is None or ord == (2 if of_vectors else "fro"):
-        return sqrt(reductions.sum(x * x, axis, keepdims))
+        return formulas.length(x, axis, keepdims)
     if of_vectors and ord in (1, math.inf):
         return (reductions.sum if ord == 1 else reductions.max)(elementwise.abs(x), axis, keepdims)
     raise DTypeError(f"np.linalg.norm with ord={ord!r} is not supported for these axes")

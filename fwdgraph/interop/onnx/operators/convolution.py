@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any, Literal
 
 from fwdgraph.arrays import INT64
@@ -16,6 +17,7 @@ from fwdgraph.ops import reductions
 from fwdgraph.ops.elementwise import cast, equal, where
 from fwdgraph.ops.layers import pooling
 from fwdgraph.ops.layers.convolution import conv2d, convolve
+from fwdgraph.ops.layers.define import require_shape
 from fwdgraph.ops.layers.windows import Sweep, channels_first, sweeps, windows
 from fwdgraph.ops.leaves import arange, count
 from fwdgraph.ops.movement import reshape, transpose, window
@@ -75,24 +77,39 @@ def conv_transpose(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Node:
-    """Spread the input out with zeros, and convolve it with the mirrored kernels."""
+    """With a stride of 2, one convolution makes the even places of the result and another the odd ones."""
     _require_kernel(weight, kernel_shape)
     rank, ones = x.ndim - 2, [1] * (x.ndim - 2)
     strides, dilations, pads = strides or ones, dilations or ones, pads or [0] * (2 * rank)
+    filters, margins = product([group, weight.shape[1]]), []
+    require_shape((filters,), bias=bias)
     for axis in range(-rank, 0):
-        length, reach = fixed(x.shape[axis]), dilations[axis] * (fixed(weight.shape[axis]) - 1)
-        spread, extra = strides[axis] * (length - 1) + 1, output_padding[axis] if output_padding else 0
+        length, span = fixed(x.shape[axis]), dilations[axis] * (fixed(weight.shape[axis]) - 1) + 1
+        stride, extra = strides[axis], output_padding[axis] if output_padding else 0
+        require(min(stride, dilations[axis]) > 0, "strides and dilations must be positive")
         before, after = pads[axis - rank], pads[axis]
         if output_shape or auto_pad.startswith("SAME"):
-            excess = spread + reach + extra - (output_shape[axis] if output_shape else length * strides[axis])
+            wanted = output_shape[axis] if output_shape else length * stride
+            excess = stride * (length - 1) + span + extra - wanted
             before = max(0, excess // 2 if auto_pad == "SAME_UPPER" else excess - excess // 2)
             after = excess - before
-        x = window("unslice", x, axis, 0, strides[axis], spread)
-        x = pad_or_crop(x, axis, reach - before, reach - after + extra)
-    _, per_group, *kernel = weight.shape
-    grouped = reshape(weight[(..., *[slice(None, None, -1)] * rank)], (group, -1, per_group, product(kernel)))
-    kernels = reshape(transpose(grouped, (0, 2, 1, 3)), (product([group, per_group]), -1, *kernel))
-    return convolve(x, kernels, bias, 1, 0, dilations, group)
+        weight = window("unslice", weight, axis, 0, dilations[axis], span + -span % stride)
+        margins.append((axis, -before, extra - after - -span % stride))
+
+    # Each axis of the kernel becomes two: its taps, mirrored, and the phase within a stride.
+    taps = [fixed(size) // stride for size, stride in zip(weight.shape[2:], strides, strict=True)]
+    split = reshape(weight, (group, -1, weight.shape[1], *chain.from_iterable(zip(taps, strides))))
+    by_phase = transpose(split, (0, 2, *range(4, split.ndim, 2), 1, *range(3, split.ndim, 2)))
+    kernels = reshape(by_phase, (product([filters, *strides]), -1, *taps))
+    mirrored = kernels[(..., *[slice(None, None, -1)] * rank)]
+    phases = convolve(x, mirrored, None, 1, [count - 1 for count in taps], 1, group)
+    places = phases.shape[2:]
+    y = reshape(phases, (x.shape[0], filters, *strides, *places))
+    y = transpose(y, (0, 1, *chain.from_iterable((2 + rank + at, 2 + at) for at in range(rank))))
+    y = reshape(y, (x.shape[0], filters, *map(product, zip(places, strides))))
+    for margin in margins:
+        y = pad_or_crop(y, *margin)
+    return y if bias is None else y + reshape(bias, (filters, *ones))
 
 
 @rule("MaxPool")

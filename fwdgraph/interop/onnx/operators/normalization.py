@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from fwdgraph.interop.formulas import length
 from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal
 from fwdgraph.interop.onnx.reading import dtype_of
 from fwdgraph.interop.onnx.rules import Context, rule
@@ -109,9 +110,7 @@ def mean_variance_normalization(x: Node, *, axes: Ints | None = None, epsilon: f
 
 @rule("LpNormalization")
 def lp_normalization(x: Node, *, axis: int = -1, p: Literal[1, 2] = 2) -> Node:
-    return divided_by_norm(
-        x, sum(abs(x), axis, keepdims=True) if p == 1 else sqrt(sum(x * x, axis, keepdims=True))
-    )
+    return divided_by_norm(x, sum(abs(x), axis, keepdims=True) if p == 1 else length(x, axis, keepdims=True))
 
 
 def divided_by_norm(x: Node, norm: Node) -> Node:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fwdgraph.arrays import INT64
+from fwdgraph.interop import formulas
 from fwdgraph.interop.onnx.operators.indexing import positions
 from fwdgraph.interop.onnx.operators.shaping import flatten, pad_or_crop
 from fwdgraph.interop.onnx.rules import rule
@@ -15,7 +16,7 @@ from fwdgraph.node import Node
 from fwdgraph.ops import reductions
 from fwdgraph.ops.activations import log_softmax
 from fwdgraph.ops.core import softmax
-from fwdgraph.ops.elementwise import cast, equal, exp, log, sqrt, to_dtype, to_float, where
+from fwdgraph.ops.elementwise import cast, equal, exp, log, to_dtype, to_float, where
 from fwdgraph.ops.indexing import flipped
 from fwdgraph.ops.layers.pooling import lowest
 from fwdgraph.ops.leaves import count
@@ -56,7 +57,7 @@ def _product(x: Node, axes: Axes, keepdims: bool) -> Node:
 
 _REDUCTIONS: dict[str, Reduction] = {
     "ReduceL1": lambda x, *how: sum(abs(x), *how),
-    "ReduceL2": lambda x, *how: sqrt(sum(x * x, *how)),
+    "ReduceL2": formulas.length,
     "ReduceLogSum": lambda x, *how: log(sum(x, *how)),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": _largest,

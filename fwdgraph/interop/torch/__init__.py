@@ -8,7 +8,7 @@ import logging
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ import numpy as np
 from fwdgraph.errors import DTypeError, ModelError, ShapeError
 from fwdgraph.graph import Graph
 from fwdgraph.interop.onnx import from_onnx
+from fwdgraph.run import Run
 from fwdgraph.shapes import Shape, as_shape, replace_axis, show
 
 _OPSET = 23  # the first in which attention is one operator
@@ -32,17 +33,64 @@ def from_torch(module: Any, example: Any, shapes: Mapping[str, Any] | None = Non
         raise ModelError(f"from_torch needs PyTorch and its exporter: pip install {' '.join(missing)}")
     import torch  # slow to import, and optional
 
+    from fwdgraph.interop.torch.stops import marking_stops
+
     if not isinstance(module, torch.nn.Module):
         raise DTypeError(f"from_torch expects a torch.nn.Module, got {type(module).__name__}")
     tensors = _named_tensors(_call_of(module, example))
-    *guesses, last = _layouts({name: tuple(tensor.shape) for name, tensor in tensors.items()}, shapes or {})
-    with _evaluating(module), _quietly():
-        for layout in guesses:
-            with suppress(ModelError):
-                graph = _exported(module, _call_of(module, example), layout)
-                if "batch" in graph.inputs[0].shape:
-                    return graph
-        return _exported(module, _call_of(module, example), last)
+    layouts = _layouts({name: tuple(tensor.shape) for name, tensor in tensors.items()}, shapes or {})
+    with _quietly(), torch.enable_grad():
+        with _evaluating(module):
+            expected = _results(module, _call_of(module, example))
+        # A module that stops every gradient is only saving time, and its graph may as well have them.
+        trains = any(each.requires_grad for each in expected)
+        with _evaluating(module), marking_stops(module) if trains else nullcontext():
+            graph = _first_with_batch(module, example, layouts)
+    _require_agreement(graph.forward({each.name: tensors[each.name] for each in graph.inputs}), expected)
+    return graph
+
+
+def _results(module: Any, call: inspect.BoundArguments) -> list[Any]:
+    """The module's own outputs. It is first given copies of its tensors, which `forward` may write to."""
+    import torch
+    from torch.utils._pytree import tree_leaves, tree_map_only
+
+    def copied(tensor: Any) -> Any:
+        clone = tensor.detach().clone()
+        return (
+            torch.nn.Parameter(clone, tensor.requires_grad) if type(tensor) is torch.nn.Parameter else clone
+        )
+
+    for attributes in (vars(part) for part in module.modules()):
+        for name, value in attributes.items():
+            if name in ("_parameters", "_buffers") or torch.is_tensor(value):
+                attributes[name] = tree_map_only(torch.Tensor, copied, value)
+    try:
+        results = module(*call.args, **call.kwargs)
+    except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
+        raise ModelError(f"this {type(module).__name__} fails on the example: {error}") from error
+    return [each for each in tree_leaves(results) if torch.is_tensor(each)]
+
+
+def _require_agreement(run: Run, expected: Sequence[Any]) -> None:
+    """The exporter drops some options without a word, such as `divisor_override` in pooling."""
+    for node, found, own in zip(run.graph.outputs, run.outputs, expected):
+        if found.dtype.kind == "f":
+            right = own.detach().cpu().numpy()
+            margin = 1e-4 + 1e-2 * np.abs(right[np.isfinite(right)]).max(initial=0)
+            if found.shape != right.shape or not np.allclose(found, right, 0, margin, equal_nan=True):
+                raise ModelError(
+                    f"PyTorch's exporter changed this module: on the example, {node.name!r} is not its result"
+                )
+
+
+def _first_with_batch(module: Any, example: Any, layouts: Sequence[Mapping[str, Shape]]) -> Graph:
+    for layout in layouts[:-1]:
+        with suppress(ModelError):
+            graph = _exported(module, _call_of(module, example), layout)
+            if "batch" in graph.inputs[0].shape:
+                return graph
+    return _exported(module, _call_of(module, example), layouts[-1])
 
 
 def _exported(module: Any, call: inspect.BoundArguments, wanted: Mapping[str, Shape]) -> Graph:
@@ -74,6 +122,10 @@ def _exported(module: Any, call: inspect.BoundArguments, wanted: Mapping[str, Sh
     for number, output in enumerate(graph.outputs):
         if not output.is_graph_input() and not output.is_initializer():
             output.name = f"output_{number}" if len(graph.outputs) > 1 else "output"
+    first_names = {id(each): name for name, each in module.named_parameters()}
+    for name, each in module.named_parameters(remove_duplicate=False):
+        if name in graph.initializers and first_names[id(each)] not in graph.initializers:
+            graph.initializers[name].name = first_names[id(each)]  # a shared weight goes by its first name
     # Where the module works for only one size, the exporter has fixed it.
     shapes = {
         each.name: [
