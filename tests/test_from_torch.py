@@ -103,6 +103,11 @@ def test_a_module_written_for_one_row_keeps_that_and_its_attributes():
     assert_computes(graph, module, torch.randn(1, 2, 3))
 
 
+def test_a_module_that_squeezes_keeps_its_batch():
+    module = models.Wired(lambda m, x: m.fc(x).squeeze(), fc=nn.Linear(3, 1))
+    assert_computes(fg.from_torch(module, torch.randn(1, 3)), module, torch.randn(4, 3))
+
+
 def _stopping(m, tokens):
     with torch.no_grad():
         frozen = m.frozen(m.table(tokens))

@@ -76,7 +76,7 @@ def _require_agreement(run: Run, expected: Sequence[Any]) -> None:
     """The exporter drops some options without a word, such as `divisor_override` in pooling."""
     for node, found, own in zip(run.graph.outputs, run.outputs, expected):
         if found.dtype.kind == "f":
-            right = own.detach().cpu().numpy()
+            found, right = found.squeeze(), own.detach().cpu().numpy().squeeze()  # as a module may do
             margin = 1e-4 + 1e-2 * np.abs(right[np.isfinite(right)]).max(initial=0)
             if found.shape != right.shape or not np.allclose(found, right, 0, margin, equal_nan=True):
                 raise ModelError(
