@@ -1,6 +1,7 @@
 """How the time of each job grows from 1,000 to 10,000 nodes: `python -m benchmarks.growth`.
 
-It exits with 1 if a job costs more than 12 times as much.
+It exits with 1 if a job costs more than 12 times as much. Python's garbage collector makes its first full
+pass somewhere between these sizes, so `--no-gc` turns it off to show the growth of fwdgraph's own work.
 """
 
 import gc
@@ -73,4 +74,6 @@ def main() -> bool:
 
 
 if __name__ == "__main__":
+    if "--no-gc" in sys.argv:
+        gc.disable()
     sys.exit(main())

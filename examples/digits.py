@@ -50,7 +50,7 @@ def main() -> None:
         ours, theirs = microseconds(predict, x), microseconds(in_numpy, x)
         print(f"{what}: fwdgraph {ours:.2f} us, NumPy {theirs:.2f} us ({theirs / ours:.1f}x)")
 
-    network.forward(unseen[:1]).render("digits.svg")
+    network.forward(unseen[:1]).render("digits.svg", images={"x": (8, 8)})
     print(f"digits.svg shows the forward pass for a handwritten {unseen_digits[0]}")
 
 

@@ -9,10 +9,12 @@ import weakref
 import numpy as np
 import pytest
 from case_format import FLOATS, WIDTHS, unaligned
+from conftest import executed
 from numpy.testing import assert_array_equal
 
 import fwdgraph as fg
 from fwdgraph.compiler.cache import library_for
+from fwdgraph.compiler.target import host_targets
 
 
 def whole_numbers(*shape, dtype="float32"):
@@ -130,10 +132,12 @@ def test_a_call_that_fails_on_its_last_row_leaves_out_as_it_was():
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_subnormal_weights_give_their_value_or_zero_and_leave_the_callers_mode(engine, dtype):
+@pytest.mark.parametrize("target", ["executor", *host_targets()])
+def test_subnormal_weights_give_their_value_or_zero_and_leave_the_callers_mode(target, dtype):
     tiny = np.finfo(dtype).tiny / 128
     x, rows = fg.input("x", ("batch", 64), dtype), fg.input("rows", (1,), int)
-    run = engine(fg.Graph(fg.take(x @ np.full((64, 64), tiny, dtype), rows, axis=0)))
+    graph = fg.Graph(fg.take(x @ np.full((64, 64), tiny, dtype), rows, axis=0))
+    run = executed(graph) if target == "executor" else graph.compile(target=target)
     assert set(run(np.ones((2, 64)), [1]).flat) in ({0}, {64 * tiny})
     assert (tiny * 2).tobytes() != bytes(tiny.nbytes)
     with pytest.raises(fg.OutOfRangeError):
@@ -141,9 +145,10 @@ def test_subnormal_weights_give_their_value_or_zero_and_leave_the_callers_mode(e
     assert (tiny * 2).tobytes() != bytes(tiny.nbytes)
 
 
-def test_a_caller_who_flushes_subnormals_still_does_after_a_call(need):
+@pytest.mark.parametrize("target", list(host_targets()))
+def test_a_caller_who_flushes_subnormals_still_does_after_a_call(need, target):
     torch, tiny = need("torch"), np.float32(1e-40)
-    predict = layer(whole_numbers(3, 3)).compile()
+    predict = layer(whole_numbers(3, 3)).compile(target=target)
     if not torch.set_flush_denormal(True):
         pytest.skip(f"PyTorch cannot flush subnormals on {platform.machine()}")
     try:

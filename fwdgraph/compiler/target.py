@@ -26,8 +26,9 @@ class Target:
         return self.vector_bytes // dtype.itemsize
 
     @property
-    def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
+    def stalls_on_subnormals(self) -> bool:
+        """Many x86 processors take a hundred times as long over them. A Zen 5 takes no longer."""
+        return self.triple.startswith("x86_64") and self.cpu != "znver5"
 
     @property
     def has_mask_registers(self) -> bool:

@@ -26,8 +26,8 @@ def emit_program(module: Any, plan: Plan, target: Target) -> None:
     for kernel, name in names.items():
         _emit_kernel(module, name, kernel, plan, target)
     _emit_phases(module, plan, names)
-    # Subnormal weights or activations would slow a matmul a hundredfold on some x86 processors.
-    _emit_run(module, flush=target.is_x86 and any(isinstance(kernel, Matmul) for kernel in names))
+    multiplies = any(isinstance(kernel, Matmul) for kernel in names)
+    _emit_run(module, flush=multiplies and target.stalls_on_subnormals)
 
 
 def scratch_bytes(plan: Plan, code: Code, sizes: Mapping[str, Value]) -> Value:
