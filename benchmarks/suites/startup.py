@@ -15,7 +15,8 @@ from benchmarks.cases import COMPILED, Call, Case, Entry, Job, Target
 from benchmarks.networks import POLICY, workload
 from benchmarks.peers import in_onnx
 
-_PROGRAM = "import sys, numpy; x = numpy.load('x.npy'); {}; sys.stdout.buffer.write(y.tobytes())"
+# It stops at the prediction, so that the interpreter's shutdown is not timed.
+_PROGRAM = "import os, numpy; x = numpy.load('x.npy'); {}; os.write(1, y.tobytes()); os._exit(0)"
 _OURS = "import fwdgraph; y = fwdgraph.load('m.safetensors').compile()(x)"
 _ORT = (
     "import onnxruntime; s = onnxruntime.InferenceSession('m.onnx');"
