@@ -135,6 +135,15 @@ def test_gradients_of_slices_share_one_array():
     assert sum(group.nodes[0].op == "unslice" for group in groups) == 1
 
 
+def test_the_gradient_of_a_slice_that_is_used_again_is_computed_once():
+    y = x = fg.input("x", ("batch", 3))
+    for _ in range(12):
+        y = y + y
+    graph = fg.Graph(fg.grad(fg.sum(fg.sin(y[:, :1])), x))
+    assert sum(len(phase.calls) for phase in plan_of(graph).phases) < 12
+    assert graph.compile()(np.zeros((1, 3))).tolist() == [[4096, 0, 0]]
+
+
 def test_the_gradient_of_a_transposed_weight_needs_no_transposing():
     x, w = fg.input("x", ("batch", 19)), fg.parameter(normal(33, 19))
     graph, feed = fg.Graph(fg.grad(fg.sum(fg.sin(x @ w.T)), w)), normal(200, 19).astype("float64")

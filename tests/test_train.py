@@ -197,7 +197,7 @@ def test_fit_explains_the_habits_of_other_libraries():
     trainer, x, labels = fg.Trainer(classifier(), fg.SGD()), np.zeros((4, 5)), np.zeros(4, int)
     with pytest.raises(fg.GraphError, match="one tuple or dict"):
         trainer.fit(x, labels)
-    with pytest.raises(fg.FeedError, match="validation must be"):
+    with pytest.raises(fg.FeedError, match="feeds for validation"):
         trainer.fit((x, labels), validation=0.2)
     with pytest.raises(fg.GraphError, match="seed"):
         trainer.fit((x, labels), seed=-1)

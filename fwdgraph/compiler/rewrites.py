@@ -117,7 +117,7 @@ def _transpose(node: Node, views: Views) -> Node | None:
     return x if list(axes) == sorted(axes) else None
 
 
-def _add(node: Node, views: Views) -> Node | None:
+def summed_unslices(node: Node) -> Node | None:
     """The gradients of many slices go into one array, and not each into zeros of its own."""
     a, b = node.inputs
     if not (a.op == b.op == "unslice" and a.shape == b.shape and a.attrs["axis"] == b.attrs["axis"]):
@@ -227,7 +227,6 @@ _RULES: dict[str, Callable[[Node, Views], Node | None]] = {
     "reshape": _reshape,
     "transpose": _transpose,
     "patches": _patches,
-    "add": _add,
     "multiply": _by_one,
     "divide": _by_one,
     "power": _power,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from fwdgraph.arrays import Array
-from fwdgraph.compiler.rewrites import copy, is_known, number_in, rewritten
+from fwdgraph.compiler.rewrites import copy, is_known, number_in, rewritten, summed_unslices
 from fwdgraph.compiler.views import Views
 from fwdgraph.errors import GraphError
 from fwdgraph.node import Kind, Node
@@ -27,14 +28,19 @@ class Simplifier:
         self.simple: dict[Node, Node] = {}
         self._given, self._weights = given, weights
         self._shared: dict[Hashable, Node] = {}
+        self._reused: set[Node] = set()  # merged into one user, these would be computed again for another
 
     def simplified(self, roots: Sequence[Node]) -> list[Node]:
         simple = self.simple
-        for node in ordered(roots, lambda node: () if node in simple else node.sources):
+        nodes = ordered(roots, lambda node: () if node in simple else node.sources)
+        uses = Counter(source for node in nodes if node not in simple for source in node.sources)
+        for node in nodes:
             if node not in simple:
                 result = simple[node] = self._simplify(node)
                 simple[result] = result
                 self.views[result]  # worked out now, a long chain of views needs no recursion
+            if uses[node] > 1:
+                self._reused.add(simple[node])
         return [simple[root] for root in roots]
 
     def results(self, roots: Sequence[Node]) -> list[Node]:
@@ -69,6 +75,9 @@ class Simplifier:
         folded = _folded(node)
         if folded is not None:
             return self._simplify(folded) if folded.operation is CONSTANT else folded
+        may_merge = node.op == "add" and self._reused.isdisjoint(node.inputs)
+        if may_merge and (summed := summed_unslices(node)) is not None:
+            return summed
         better = rewritten(node, self.views)
         return node if better is None else self.simplified([better])[0]
 

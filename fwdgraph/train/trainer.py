@@ -99,7 +99,7 @@ class Trainer:
         try:
             feeds = signature.bind(given, {}, copy=False)
         except FeedError as error:
-            raise FeedError(f"{what} must be a dict or a tuple of feeds: {error}") from None
+            raise FeedError(f"in the feeds for {what}, {error}") from None
         if not feeds.sizes[signature.batch]:
             raise FeedError(f"{what} has no rows")
         return feeds.arrays, feeds.sizes[signature.batch]
