@@ -68,7 +68,9 @@ def test_an_output_that_is_also_used_gets_no_sum_that_is_wrong():
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
-def test_the_arithmetic_of_every_op_adds_up(case, monkeypatch):
+def test_the_arithmetic_of_every_op_adds_up(case, need, monkeypatch):
+    if case.needs:
+        need(case.needs)
     for module in (arithmetic, explain):  # all digits, so that Python can check each line
         monkeypatch.setattr(module, "number", lambda value: str(np.asarray(value).item()))
     monkeypatch.setattr(arithmetic, "_WIDTH", 400)
