@@ -159,7 +159,7 @@ def repeat_compiles():
             graph, x = fg.mlp([1 + number % 40, 2 + number // 40]), np.ones(1 + number % 40)
             assert_allclose(graph.compile()(x), graph.forward(x).output, rtol=1e-4)
             library_for.cache_clear()  # it would keep the latest ones
-        gc.collect()
+            gc.collect()  # or the IR piles up between collections, to a level that depends on the Python
         return memory_in_use()[1]
 
     before, count = resident_after(range(0, 1200, 60)), scaled(60, 1000)
