@@ -40,8 +40,7 @@ def from_torch(module: Any, example: Any, shapes: Mapping[str, Any] | None = Non
     tensors = _named_tensors(_call_of(module, example))
     layouts = _layouts({name: tuple(tensor.shape) for name, tensor in tensors.items()}, shapes or {})
     with _quietly(), torch.enable_grad():
-        with _evaluating(module):
-            expected = _results(module, _call_of(module, example))
+        expected = _results(module, _call_of(module, example))
         # A module that stops every gradient is only saving time, and its graph may as well have them.
         trains = any(each.requires_grad for each in expected)
         with _evaluating(module), marking_stops(module) if trains else nullcontext():
@@ -61,14 +60,15 @@ def _results(module: Any, call: inspect.BoundArguments) -> list[Any]:
             torch.nn.Parameter(clone, tensor.requires_grad) if type(tensor) is torch.nn.Parameter else clone
         )
 
-    for attributes in (vars(part) for part in module.modules()):
-        for name, value in attributes.items():
-            if name in ("_parameters", "_buffers") or torch.is_tensor(value):
-                attributes[name] = tree_map_only(torch.Tensor, copied, value)
-    try:
-        results = module(*call.args, **call.kwargs)
-    except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
-        raise ModelError(f"this {type(module).__name__} fails on the example: {error}") from error
+    with _evaluating(module):  # which also puts its own tensors back
+        for attributes in (vars(part) for part in module.modules()):
+            for name, value in attributes.items():
+                if name in ("_parameters", "_buffers") or torch.is_tensor(value):
+                    attributes[name] = tree_map_only(torch.Tensor, copied, value)
+        try:
+            results = module(*call.args, **call.kwargs)
+        except (RuntimeError, ValueError, IndexError, TypeError, AssertionError) as error:
+            raise ModelError(f"this {type(module).__name__} fails on the example: {error}") from error
     return [each for each in tree_leaves(results) if torch.is_tensor(each)]
 
 
