@@ -52,6 +52,7 @@ from fwdgraph.ops.elementwise import (
     minimum,
     multiply,
     negative,
+    not_equal,
     power,
     rint,
     sin,
@@ -111,7 +112,7 @@ __all__ = [
     "define_op", "divide", "equal", "erf", "erfc", "exp", "expm1", "floor", "floor_divide", "from_onnx",
     "from_sklearn", "from_torch", "grad", "greater", "greater_equal", "input", "jacobian", "label", "less",
     "less_equal", "load", "log", "log1p", "max", "maximum", "mean", "min", "minimum", "mlp", "multiply",
-    "negative", "parameter", "power", "reshape", "rint", "scope", "sin", "sqrt", "stop_gradient",
+    "negative", "not_equal", "parameter", "power", "reshape", "rint", "scope", "sin", "sqrt", "stop_gradient",
     "subtract", "sum", "take", "tanh", "trace", "transpose", "where",
 ]  # fmt: skip
 __all__ += activations.__all__

@@ -7,8 +7,9 @@ from typing import Any, overload
 
 from fwdgraph.errors import GradientError
 from fwdgraph.graph import as_node_tuple
+from fwdgraph.identity import Identity
 from fwdgraph.node import Kind, Node
-from fwdgraph.ops.define import as_nodes
+from fwdgraph.ops.define import as_nodes, traceable
 from fwdgraph.ops.elementwise import gradient, to_dtype
 from fwdgraph.ops.movement import broadcast_to, full_like, to_shape
 from fwdgraph.ops.reductions import sum
@@ -39,7 +40,9 @@ def _zero_at(target: Node) -> Node:
 
 def _reached(seeds: Mapping[Node, Node], targets: Sequence[Node], stop: Container[Node]) -> dict[Node, Node]:
     order = ordered(seeds, lambda node: () if node in stop else gradient_parents(node))
-    relevant = downstream(order, targets, gradient_parents)
+    wanted = {target.identity: target for target in targets}
+    versions = [node for node in order if node.identity in wanted]  # a counterpart stands for its target
+    relevant = downstream(order, versions, gradient_parents)
     gradients = dict(seeds)
     for node in reversed(order):
         parents = gradient_parents(node)
@@ -49,7 +52,12 @@ def _reached(seeds: Mapping[Node, Node], targets: Sequence[Node], stop: Containe
             if share is not None and parent in relevant and parent.dtype.kind == "f":
                 share = _summed_to(share, parent, node)
                 gradients[parent] = gradients[parent] + share if parent in gradients else share
-    return gradients
+
+    found: dict[Identity, Node] = {}
+    for node in filter(gradients.__contains__, versions):
+        share = gradients[node]
+        found[node.identity] = found[node.identity] + share if node.identity in found else share
+    return {target: found[target.identity] for target in targets if target.identity in found}
 
 
 def shares_of(node: Node, upstream: Node) -> Sequence[Any]:
@@ -100,6 +108,7 @@ def require_scalar(output: Node, shape: Sequence[Any]) -> None:
 def grad(output: Node, targets: Node, upstream: Any = None) -> Node: ...  # type: ignore[overload-overlap]
 @overload
 def grad(output: Node, targets: Iterable[Node], upstream: Any = None) -> tuple[Node, ...]: ...
+@traceable
 def grad(output: Node, targets: Node | Iterable[Node], upstream: Any = None) -> Node | tuple[Node, ...]:
     """The gradient of a scalar `output` at each target. Another output needs `upstream`, of its shape."""
     nodes = as_node_tuple(targets, "the targets of grad")

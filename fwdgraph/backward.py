@@ -24,7 +24,7 @@ class Gradients(Mapping[Any, Array]):
     """The gradient at every float node of a run, by name or by node."""
 
     def __init__(self, run: Run, values: dict[Node, Array]) -> None:
-        self._run, self._graph, self._values = run, run.graph, values
+        self._run, self._graph, self._values = run, run.graph.template, values
 
     @property
     def run(self) -> Run:
@@ -40,7 +40,8 @@ class Gradients(Mapping[Any, Array]):
         return key in self._graph and self._graph[key] in self._values
 
     def __iter__(self) -> Iterator[str]:
-        return map(self._graph.name_of, self._values)
+        names = self._graph.names
+        return (names.of_parameters.get(node) or names.of(node) for node in self._values)
 
     def __len__(self) -> int:
         return len(self._values)
@@ -68,7 +69,9 @@ def _backward_pass(graph: Graph, seeded: tuple[Node, ...], overridden: frozenset
     for output, seed in zip(seeded, seeds):
         starts[output] = starts[output] + seed if output in starts else seed
     targets = [node for node in graph.nodes if node.dtype.kind == "f"]
-    gradients = backpropagate(starts, targets, stop=overridden)
+    gradients = graph.adopted(
+        backpropagate(starts, targets, stop=overridden)
+    )  # a user's rule may read a weight
     cached = {*cached_nodes(graph), *seeds}
     return _BackwardPass(seeds, dict(zip(targets, gradients)), Schedule(gradients, cached))
 
@@ -79,20 +82,20 @@ def backward(run: Run, upstream: Any = None) -> Gradients:
     An output that is not a scalar needs `upstream`, an array of its shape. Several outputs need a list
     with an array, or None, for each.
     """
-    graph = run.graph
+    graph = run.graph.template
     given = _upstream_by_output(run, upstream)
-    plan = graph.derived(_backward_pass, tuple(output for output, _ in given), run.overridden)
+    plan = graph.derived(_backward_pass, tuple(output for output, _ in given), run._overridden)
     known = dict(run._values)
     for seed, (output, value) in zip(plan.seeds, given):
         what = f"the upstream gradient of {graph.name_of(output)!r}"
         array = convert(value, output.dtype, what, copy=True)
-        known[seed] = fitted(array, output, dict(run.sizes), what, output in graph.batched)
+        known[seed] = fitted(array, output, dict(run.sizes), what, graph.batch_axes(output))
     values = plan.schedule.run(known, run.sizes)
     return Gradients(run, {node: values[each] for node, each in plan.gradients.items()})
 
 
 def _upstream_by_output(run: Run, upstream: Any) -> list[tuple[Node, Any]]:
-    outputs = run.graph.outputs
+    outputs = run.graph.template.outputs
     if len(outputs) > 1:
         if not isinstance(upstream, list | tuple) or len(upstream) != len(outputs):
             raise GradientError(

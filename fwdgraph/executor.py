@@ -48,6 +48,11 @@ class Schedule:
                 del values[operand]
         return values
 
+    def first_missing(self, values: Values) -> Node:
+        """The node at which a run stopped that left these values."""
+        done = max((at for at, (node, _, _) in enumerate(self.steps) if node in values), default=-1)
+        return self.steps[done + 1][0]
+
 
 def _holds_value(node: Node) -> bool:
     return node.body is None and "value" in node.attrs

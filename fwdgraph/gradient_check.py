@@ -32,7 +32,8 @@ def check_gradients(
     elements are checked one by one, and all of them together along one random direction.
     """
     arrays, sizes, _ = graph.signature.bind(feeds, named, copy=True)
-    given = {**dict(zip(graph.inputs, arrays)), **graph.parameter_values()}
+    given = {**dict(zip(graph.inputs, arrays)), **graph.weights()}
+    graph = graph.template
     outputs = [node for node in dict.fromkeys(graph.outputs) if node.dtype.kind == "f"]
     targets = [node for node in given if node.dtype.kind == "f"]
     if not outputs or not targets:
@@ -41,7 +42,7 @@ def check_gradients(
     seeds = {output: stand_in(output) for output in outputs}
     for seed in seeds.values():
         given[seed] = random.uniform(0.5, 1.5, [resolve(size, sizes) for size in seed.shape])
-    gradients = backpropagate(seeds, targets)
+    gradients = graph.adopted(backpropagate(seeds, targets))
 
     wide = _in_float64([*outputs, *gradients, *given])
     known = {wide[node]: value.astype(wide[node].dtype) for node, value in given.items()}

@@ -1,10 +1,9 @@
-"""A graph is some output nodes, all the nodes that they need, and a value for each parameter."""
+"""A graph is some output nodes, and all the nodes that they need."""
 
 from __future__ import annotations
 
-import difflib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -13,12 +12,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import networkx as nx
 
 from fwdgraph.arrays import Array, convert, read_only
-from fwdgraph.errors import DTypeError, GraphError, UnknownNodeError
+from fwdgraph.counterparts import counterparts, require_same_weights
+from fwdgraph.errors import DTypeError, GraphError
 from fwdgraph.feeds import Signature, fitted
-from fwdgraph.naming import assign_names
+from fwdgraph.identity import Identity
+from fwdgraph.naming import Names, Parameters
 from fwdgraph.node import Node
 from fwdgraph.ops.leaves import INPUT, PARAMETER
-from fwdgraph.order import downstream, inside, ordered, with_bodies
+from fwdgraph.order import downstream, ordered, owners, with_bodies
+from fwdgraph.rows import Axes, batch_axes
 from fwdgraph.shapes import free_names, show
 
 if TYPE_CHECKING:
@@ -47,13 +49,12 @@ class Graph:
     `inputs` sets the order of feeds given by position. By default that is the order of creation.
     """
 
-    outputs: tuple[Node, ...]
     inputs: tuple[Node, ...]
-    nodes: tuple[Node, ...]
     signature: Signature
-    _names: dict[Node, str]
-    _by_name: dict[str, Node]
-    _weights: dict[Node, Array]
+    names: Names
+    _template: Graph | None
+    _weights: dict[Node, Array]  # by the template's nodes
+    _cut_off: dict[Node, Array]  # those that `with_outputs` left out, in case it brings them back
     _derived: dict[Any, Any]
 
     def __init__(self, outputs: Node | Iterable[Node], inputs: Node | Iterable[Node] | None = None) -> None:
@@ -62,7 +63,12 @@ class Graph:
             raise GraphError("a graph needs at least one output")
         listed = () if inputs is None else as_node_tuple(inputs, "the inputs of a graph")
         nodes = tuple(ordered([*results, *listed]))
-        names = assign_names(nodes)
+        if len({node.identity for node in nodes}) < len(nodes):
+            require_same_weights(nodes)
+            merged = counterparts(results, {})
+            results = tuple(merged[node.identity] for node in results)
+            nodes = tuple(ordered([*results, *listed]))
+        names = Names(nodes)
         needed = tuple(node for node in nodes if node.operation is INPUT)
         fed = needed if inputs is None else listed
         _check_inputs(fed, needed, nodes)
@@ -70,86 +76,123 @@ class Graph:
             outputs=results,
             inputs=fed,
             nodes=nodes,
-            signature=Signature(fed, [names[node] for node in fed]),
-            _names=names,
-            _by_name={name: node for node, name in names.items()},
+            signature=Signature(fed, [names.of(node) for node in fed]),
+            names=names,
+            _template=None,
             _weights={node: node.attrs["value"] for node in nodes if node.operation is PARAMETER},
+            _cut_off={},
             _derived={},
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("a graph never changes; with_parameters and with_outputs make a new one")
 
+    @property
+    def template(self) -> Graph:
+        """The graph that this one is, but for its weights.
+
+        The engines work on the template, with `weights()` beside it. So new weights reuse every plan, and
+        the nodes that carry them are made only if someone asks for a node.
+        """
+        return self if self._template is None else self._template
+
+    def weights(self) -> dict[Node, Array]:
+        """This graph's value for each parameter of its template."""
+        return self._weights.copy()
+
+    @cached_property
+    def _versions(self) -> dict[Identity, Node]:
+        changed = {
+            node.identity: node.counterpart(attrs={"value": value})
+            for node, value in self._weights.items()
+            if value is not node.attrs["value"]
+        }
+        return counterparts(self.template.nodes, changed)
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """All nodes, in topological order."""
+        return tuple(self._versions[node.identity] for node in self.template.nodes)
+
+    @cached_property
+    def outputs(self) -> tuple[Node, ...]:
+        """The nodes whose values a run or a compiled function returns."""
+        return tuple(self._versions[node.identity] for node in self.template.outputs)
+
     def __getitem__(self, key: str | Node) -> Node:
-        """The node with this name."""
-        if key in self:
-            return key if isinstance(key, Node) else self._by_name[key]
-        close = difflib.get_close_matches(key, self._by_name) if isinstance(key, str) else []
-        raise UnknownNodeError(f"the graph has no node {key!r}" + (f"; similar: {close}" if close else ""))
+        """The node with this name, or this graph's counterpart of a node."""
+        node = self.names[key]
+        return node if self._template is None else self._versions[node.identity]
 
     def __contains__(self, key: object) -> bool:
-        return key in self._names if isinstance(key, Node) else isinstance(key, str) and key in self._by_name
+        return self.names.find(key) is not None
 
     def name_of(self, node: Node) -> str:
-        """The node's name here: `node.name`, unless two unrelated graphs were joined and names clashed."""
-        return self._names[self[node]]
+        """The node's name in this graph. An automatic name may be another in another graph."""
+        return self.names.of(node)
 
     def describe(self, node: Node) -> str:
         """How an error names a node: "take 'lookup'". A node inside another goes by that one's name."""
-        owner = self.derived(_owners).get(node, node)
+        owner = self.template.derived(_owners).get(node.identity, node)
         return f"{owner.op} {self.name_of(owner)!r}"
 
     @property
     def parameters(self) -> dict[str, Array]:
         """The value of each parameter by name, read-only."""
-        return {self._names[node]: read_only(value) for node, value in self._weights.items()}
-
-    def parameter_node(self, key: str | Node) -> Node:
-        node = self[key]
-        if node not in self._weights:
-            raise UnknownNodeError(f"{node.name!r} is not a parameter; those are {list(self.parameters)}")
-        return node
-
-    def parameter_values(self) -> dict[Node, Array]:
-        return self._weights.copy()
+        names = self.names.of_parameters
+        return Parameters((name, read_only(self._weights[node])) for node, name in names.items())
 
     def with_parameters(self, values: Mapping[Any, Any]) -> Graph:
-        """A graph on the same nodes, with new values for some parameters.
+        """This graph with new values for some parameters, given by name or by node.
 
-        The values belong to the graph, so build further with `with_outputs`. `Graph(node)` always starts
-        from the values that `fg.parameter` was given.
+        Its nodes carry the new weights, and so does whatever is built on them. A node of this graph stands
+        for its counterpart there.
         """
-        weights = self.parameter_values()
-        for key, value in as_mapping(values, "with_parameters").items():
-            node = self.parameter_node(key)
-            what = f"parameter {self._names[node]!r}"
+        weights = self._weights.copy()
+        nodes = self.names.parameters_for(as_mapping(values, "with_parameters"))
+        for node, value in zip(nodes, values.values()):
+            what = f"parameter {self.name_of(node)!r}"
             weights[node] = read_only(fitted(convert(value, node.dtype, what, copy=True), node, {}, what))
-        return self._holding(weights)
+        return self._holding(weights, self._cut_off)
 
-    def _holding(self, weights: dict[Node, Array]) -> Graph:
+    def _holding(self, weights: dict[Node, Array], cut_off: dict[Node, Array]) -> Graph:
         graph = object.__new__(Graph)
-        graph.__dict__.update(self.__dict__, _weights=weights)
+        shared = {"inputs": self.inputs, "signature": self.signature, "names": self.names}
+        graph.__dict__.update(
+            shared, _template=self.template, _weights=weights, _cut_off=cut_off, _derived={}
+        )
         return graph
 
     def with_outputs(self, outputs: Node | Iterable[Node], inputs: Iterable[Node] | None = None) -> Graph:
-        """As `Graph(outputs, inputs)`, but parameters keep the values, and inputs the order, seen here."""
-        results = as_node_tuple(outputs, "the outputs of a graph")
+        """As `Graph(outputs, inputs)`, but with this graph's weights and its order of inputs."""
+        results = self.template.adopted(as_node_tuple(outputs, "the outputs of a graph"))
+        nodes = ordered(results)
         if inputs is None:
             places = {node: place for place, node in enumerate(self.inputs)}
-            needed = (node for node in ordered(results) if node.operation is INPUT)
+            needed = (node for node in nodes if node.operation is INPUT)
             inputs = sorted(needed, key=lambda node: places.get(node, len(places)))
-        graph = Graph(results, inputs)
-        return graph._holding({node: self._weights.get(node, own) for node, own in graph._weights.items()})
+        fed = as_node_tuple(inputs, "the inputs of a graph")
+        if all(node in self for node in nodes if node.operation is PARAMETER):
+            other = self.template.derived(_part, results, fed)  # kept, so that its compiled plan is too
+        else:
+            other = Graph(results, fed)
+        known = self._cut_off | self._weights
+        weights = {node: known.pop(node, own) for node, own in other._weights.items()}
+        return other._holding(weights, cut_off=known)
 
-    @cached_property
-    def batched(self) -> frozenset[Node]:
-        """The nodes whose first axis is the batch."""
-        batch = self.signature.batch
-        fed = downstream(self.nodes, self.inputs) if batch == 1 else self.nodes
-        return frozenset(node for node in fed if node.shape[:1] == (batch,))
+    def adopted(self, nodes: Sequence[Node]) -> tuple[Node, ...]:
+        """`nodes`, built on this graph's own version of each node that they share with it."""
+        versions = counterparts(nodes, self._versions)
+        return tuple(versions[node.identity] for node in nodes)
+
+    def batch_axes(self, node: Node) -> Axes:
+        """Where the batch lies in the node's shape."""
+        if self.signature.batch == 1 and node.identity not in self.template.derived(_fed):
+            return ()
+        return batch_axes(node.shape, self.signature.batch)
 
     def derived(self, make: Callable[..., T], *args: Any) -> T:
-        """`make(self, *args)`, kept for all graphs on these nodes. It must not read parameter values."""
+        """`make(self, *args)`, which is kept for the next time."""
         key = (make, *args)
         found: T | None = self._derived.get(key)
         if found is None:
@@ -161,21 +204,23 @@ class Graph:
     def to_networkx(self) -> nx.MultiDiGraph[str]:
         """The graph by node name. An edge's key is the position of the operand."""
         result: nx.MultiDiGraph[str] = nx.MultiDiGraph()
-        for node, name in self._names.items():
+        for node in self.template.nodes:
+            name = self.name_of(node)
             result.add_node(name, op=node.op, shape=node.shape, dtype=node.dtype)
             for position, operand in enumerate(node.inputs):
-                result.add_edge(self._names[operand], name, key=position)
+                result.add_edge(self.name_of(operand), name, key=position)
         return result
 
     def __repr__(self) -> str:
         def listing(nodes: Iterable[Node]) -> str:
-            return ", ".join(f"{self._names[node]} {show(node.shape)}" for node in nodes)
+            return ", ".join(f"{self.name_of(node)} {show(node.shape)}" for node in nodes)
 
-        return f"<Graph {listing(self.inputs)} -> {listing(self.outputs)}, {len(self.nodes)} nodes>"
+        template = self.template
+        return f"<Graph {listing(self.inputs)} -> {listing(template.outputs)}, {len(template.nodes)} nodes>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickled in order, each node finds its inputs already written, so depth needs no recursion.
-        return _unpickle, (with_bodies(self.nodes), self.outputs, self.inputs, self._weights)
+        return _unpickle, (with_bodies(self.nodes), self.outputs, self.inputs)
 
     def __deepcopy__(self, memo: Any) -> Graph:
         return self
@@ -195,13 +240,16 @@ class Graph:
         ) -> str: ...
 
 
-def _owners(graph: Graph) -> dict[Node, Node]:
-    return {
-        inner: node
-        for node in graph.nodes
-        if node.body is not None
-        for inner in inside(node.body, node.inputs)
-    }
+def _owners(graph: Graph) -> dict[Identity, Node]:
+    return {inner.identity: owner for inner, owner in owners(graph.nodes).items()}
+
+
+def _fed(graph: Graph) -> set[Identity]:
+    return {node.identity for node in downstream(graph.nodes, graph.inputs)}
+
+
+def _part(graph: Graph, outputs: tuple[Node, ...], inputs: tuple[Node, ...]) -> Graph:
+    return Graph(outputs, inputs)
 
 
 def _check_inputs(fed: tuple[Node, ...], needed: tuple[Node, ...], nodes: tuple[Node, ...]) -> None:
@@ -220,5 +268,5 @@ def _check_inputs(fed: tuple[Node, ...], needed: tuple[Node, ...], nodes: tuple[
             raise GraphError(f"node {node.name!r} needs the size {name!r}, which no input has; use inputs=")
 
 
-def _unpickle(nodes: list[Node], outputs: Any, inputs: Any, weights: dict[Node, Array]) -> Graph:
-    return Graph(outputs, inputs).with_parameters(weights)
+def _unpickle(nodes: list[Node], outputs: Any, inputs: Any) -> Graph:
+    return Graph(outputs, inputs)

@@ -8,6 +8,7 @@ from fwdgraph.autodiff import backpropagate, require_float
 from fwdgraph.errors import GradientError
 from fwdgraph.graph import as_node_tuple
 from fwdgraph.node import Kind, Node
+from fwdgraph.ops.define import traceable
 from fwdgraph.ops.elementwise import cast, equal, gradient
 from fwdgraph.ops.leaves import arange, stand_in
 from fwdgraph.ops.movement import broadcast_to, reshape, to_shape, transpose
@@ -16,6 +17,7 @@ from fwdgraph.rows import Fate, follow_rows
 from fwdgraph.shapes import Shape, Size, product, show
 
 
+@traceable
 def jacobian(y: Node, x: Node, *, name: str | None = None) -> Node:
     """The derivative of each element of a row of `y` by each element of the same row of `x`.
 
@@ -48,8 +50,9 @@ def _require_separate_rows(y: Node, x: Node) -> None:
     rows = x.shape[0]
     if y.shape[:1] != (rows,):
         raise GradientError(f"jacobian: y {show(y.shape)} and x {show(x.shape)} must share their batch axis")
-    axis_of: dict[Node, int | Fate] = {x: -x.ndim}
-    for node in ordered([y], sources_of):
+    nodes = ordered([y], sources_of)
+    axis_of: dict[Node, int | Fate] = {node: -x.ndim for node in nodes if node.identity is x.identity}
+    for node in nodes:
         found = {
             axis
             if isinstance(axis, Fate) or node.body is not None

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import enum
-import itertools
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from fwdgraph.arrays import DType, read_only
-from fwdgraph.errors import DTypeError
+from fwdgraph.errors import DTypeError, FwdGraphError
+from fwdgraph.identity import AutomaticName, Identity, Serial
 from fwdgraph.provenance import Origin, current_scope, user_line
 from fwdgraph.shapes import Shape, show
 
@@ -55,14 +54,6 @@ def _built_in(name: str) -> Op:
     return OPS[name]
 
 
-@dataclass
-class Naming:
-    """The automatic name of a node, which the first graph that holds the node fills in."""
-
-    name: str | None = None
-    counts: Counter[str] | None = None
-
-
 def _own_copy(option: Any) -> Any:
     if isinstance(option, np.ndarray) and option.flags.writeable:
         return read_only(option.copy())
@@ -82,8 +73,7 @@ class Node:
     given_name: str | None = None
     scope: tuple[str, ...] = field(default_factory=current_scope.get)
     origin: Origin | None = field(default_factory=user_line)
-    naming: Naming = field(default_factory=Naming, init=False)
-    serial: int = field(default_factory=itertools.count().__next__, init=False)
+    identity: Identity = field(default_factory=Identity, init=False)
 
     def __post_init__(self) -> None:
         if self.given_name is not None and not (isinstance(self.given_name, str) and self.given_name):
@@ -93,7 +83,15 @@ class Node:
 
     @property
     def name(self) -> str:
-        return self.given_name or self.naming.name or self.op
+        """The name that the user gave, or else the one that it has in the largest graph that holds it."""
+        names = self.identity.names
+        if self.given_name or not names:
+            return self.given_name or self.op
+        return AutomaticName(max(names, key=names.__getitem__), self.identity)
+
+    @property
+    def serial(self) -> Serial:
+        return self.identity.serial
 
     @property
     def op(self) -> str:
@@ -112,10 +110,14 @@ class Node:
         """The nodes that the value is computed from: a composite's body, or else the inputs."""
         return self.inputs if self.body is None else (self.body,)
 
+    def counterpart(self, **changes: Any) -> Node:
+        """This node with other weights in it or behind it. As a key, each stands for the other."""
+        return _with_identity(replace(self, **changes), self.identity)
+
     def __repr__(self) -> str:
         return f"<Node {self.name!r}: {self.op} {self.dtype} {show(self.shape)}>"
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:
         raise DTypeError(f"node {self.name!r} has no value until its graph runs; choose with fg.where")
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
@@ -128,10 +130,7 @@ class Node:
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = (self.inputs, self.shape, self.dtype, dict(self.attrs), self.body, self.given_name)
-        return Node, (self.operation, *fields, self.scope, self.origin), self.naming
-
-    def __setstate__(self, naming: Naming) -> None:
-        object.__setattr__(self, "naming", naming)
+        return _unpickled, (self.identity, self.operation, *fields, self.scope, self.origin)
 
     def __deepcopy__(self, memo: Any) -> Node:
         return self
@@ -152,3 +151,48 @@ class Node:
         __abs__ = __pos__ = __invert__ = __neg__
         transpose = swapaxes = squeeze = ravel = flatten = astype = copy = dot = take = repeat = reshape
         sum = mean = var = std = max = min = argmax = argmin = any = all = clip = round = reshape
+
+
+def _with_identity(node: Node, identity: Identity) -> Node:
+    object.__setattr__(node, "identity", identity)
+    return node
+
+
+def _unpickled(identity: Identity, *fields: Any) -> Node:
+    return _with_identity(Node(*fields), identity)
+
+
+class Comparison(Node):
+    """`a == b` or `a != b` of two nodes. Its truth is whether they are the same node, which `in` relies on.
+
+    Python compares a node with every item of a list, of any shape, so the op is built only on first use.
+    """
+
+    __slots__ = ("_build", "_truth")
+    _build: Callable[[], Node]
+    _truth: bool
+
+    @staticmethod
+    def of(build: Callable[[], Node], truth: bool) -> Comparison:
+        comparison = object.__new__(Comparison)
+        known = {"given_name": None, "scope": current_scope.get(), "origin": user_line()}
+        comparison._fill({**known, "identity": Identity(), "_build": build, "_truth": truth})
+        return comparison
+
+    def _fill(self, fields: Mapping[str, Any]) -> None:
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        fields = ("operation", "inputs", "shape", "dtype", "attrs", "body")
+        if name not in fields:
+            raise AttributeError(f"a node has no attribute {name!r}")
+        try:
+            built = self._build()
+        except FwdGraphError as error:  # worded for the comparison, and not for the op that first uses it
+            raise type(error)(str(error)) from None
+        self._fill({each: getattr(built, each) for each in fields})
+        return getattr(built, name)
+
+    def __bool__(self) -> bool:
+        return self._truth if hasattr(self, "_truth") else super().__bool__()

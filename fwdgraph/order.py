@@ -26,7 +26,7 @@ def ordered(outputs: Iterable[Node], parents: Parents = inputs_of) -> list[Node]
             if parent not in dag:
                 pending.append(parent)
             dag.add_edge(parent, node)
-    return list(nx.lexicographical_topological_sort(dag, key=attrgetter("serial")))
+    return list(nx.lexicographical_topological_sort(dag, key=attrgetter("identity.serial")))
 
 
 def with_bodies(outputs: Iterable[Node]) -> list[Node]:
@@ -34,11 +34,17 @@ def with_bodies(outputs: Iterable[Node]) -> list[Node]:
     return ordered(outputs, lambda node: (*node.inputs, *node.sources))
 
 
-def inside(body: Node, operands: Iterable[Node]) -> list[Node]:
-    """All the nodes, at any depth of nesting, by which `body` is computed from `operands`."""
-    outer = set(operands)
-    nodes = ordered([body], lambda node: () if node in outer else (*node.inputs, *node.sources))
-    return [node for node in nodes if node not in outer]
+def owners(nodes: Iterable[Node]) -> dict[Node, Node]:
+    """For each node inside one of these composites, at any depth, the first composite that holds it."""
+    found: dict[Node, Node] = {}
+    for node in nodes:
+        operands, pending = set(node.inputs), list(node.sources)
+        while pending:
+            inner = pending.pop()
+            if inner not in operands and inner not in found:
+                found[inner] = node
+                pending += (*inner.inputs, *inner.sources)
+    return found
 
 
 def downstream(order: Iterable[Node], starts: Iterable[Node], parents: Parents = inputs_of) -> set[Node]:

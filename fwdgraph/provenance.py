@@ -23,10 +23,10 @@ class Origin(NamedTuple):
 
 
 def user_line() -> Origin | None:
-    """The innermost line on the call stack that is not in this library."""
+    """The innermost line on the call stack that is neither in this library nor in NumPy."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if not frame.f_globals.get("__name__", "").startswith(("fwdgraph.", "dataclasses")):
+        if not frame.f_globals.get("__name__", "").startswith(("fwdgraph.", "dataclasses", "numpy.")):
             return Origin(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None

@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fwdgraph.arrays import Array, read_only
+from fwdgraph.arrays import Array, convert, read_only
 from fwdgraph.autodiff import gradient_parents
 from fwdgraph.errors import FwdGraphError, GraphError, ShapeError
 from fwdgraph.executor import Schedule, Sizes, Values
-from fwdgraph.feeds import converted_for, fitted
+from fwdgraph.feeds import by_column_name, fitted
 from fwdgraph.graph import Graph, as_mapping
 from fwdgraph.node import Node
 from fwdgraph.ops.leaves import INPUT, PARAMETER
 from fwdgraph.order import downstream, ordered, sources_of, with_bodies
+from fwdgraph.rows import along
 from fwdgraph.shapes import free_names, show
 
 if TYPE_CHECKING:
@@ -28,9 +29,10 @@ if TYPE_CHECKING:
 def forward(graph: Graph, /, *feeds: Any, **named: Any) -> Run:
     """Run the graph on feeds given by position or by name, and keep every node's value."""
     arrays, sizes, single_row = graph.signature.bind(feeds, named, copy=True)
-    known = graph.parameter_values()
+    known = graph.weights()
     known.update(zip(graph.inputs, arrays))
-    return Run(graph, _evaluate(graph, graph.derived(_forward_schedule), known, sizes), sizes, single_row)
+    schedule = graph.template.derived(_forward_schedule)
+    return Run(graph, evaluate(graph, schedule, known, sizes), sizes, single_row)
 
 
 def cached_nodes(graph: Graph) -> list[Node]:
@@ -39,21 +41,25 @@ def cached_nodes(graph: Graph) -> list[Node]:
 
 
 def _forward_schedule(graph: Graph) -> Schedule:
-    return Schedule(cached_nodes(graph), {*graph.inputs, *graph.parameter_values()})
+    return Schedule(cached_nodes(graph), {*graph.inputs, *graph.weights()})
 
 
-def _evaluate(graph: Graph, schedule: Schedule, known: Values, sizes: dict[str, int]) -> Values:
+def evaluate(graph: Graph, schedule: Schedule, known: Values, sizes: dict[str, int]) -> Values:
+    """Run a schedule on the nodes of the graph's template. An error names the node."""
     values: Values = {}
     try:
         return schedule.run(known, sizes, values)
     except (ValueError, IndexError) as error:
-        failed = next(node for node in graph.nodes if node not in values)
+        failed = schedule.first_missing(values)
         kind = type(error) if isinstance(error, FwdGraphError) else ShapeError
         raise kind(f"{graph.describe(failed)}: {error}") from None
 
 
 class Run:
     """The values of one forward pass. It never changes: outputs are copies, and `run[name]` is read-only."""
+
+    first_row: int | None = None
+    """If the run is of a part of a batch, where that begins. Reports then count rows as the batch does."""
 
     def __init__(
         self,
@@ -63,7 +69,7 @@ class Run:
         single_row: bool,
         overridden: frozenset[Node] = frozenset(),
     ) -> None:
-        self._graph, self._values, self._sizes = graph, values, sizes
+        self._graph, self._values, self._sizes = graph, values, sizes  # values are by the template's nodes
         self._single_row, self._overridden = single_row, overridden
 
     @property
@@ -78,30 +84,30 @@ class Run:
     @property
     def overridden(self) -> frozenset[Node]:
         """The nodes that `update` gave a value in place of computing one."""
-        return self._overridden
+        return frozenset(map(self._graph.__getitem__, self._overridden))
 
     def __getitem__(self, key: str | Node) -> Array:
         """The value of a node, given by its name or itself."""
-        node = self.graph[key]
+        node = self._graph.names[key]
         return read_only(self._as_fed(node, self._values[node]))
 
     def __contains__(self, key: object) -> bool:
         return key in self.graph
 
     def _as_fed(self, node: Node, value: Array) -> Array:
-        return value[0, ...] if self._single_row and node in self._graph.batched else value
+        return value[along(self._graph.batch_axes(node), 0)] if self._single_row else value
 
     def _copy_of(self, node: Node) -> Array:
         return np.array(self._as_fed(node, self._values[node]), order="C")
 
     @property
     def outputs(self) -> tuple[Array, ...]:
-        return tuple(map(self._copy_of, self._graph.outputs))
+        return tuple(map(self._copy_of, self._graph.template.outputs))
 
     @property
     def output(self) -> Array:
         """The value of the only output."""
-        outputs = self._graph.outputs
+        outputs = self._graph.template.outputs
         if len(outputs) > 1:
             raise GraphError(f"the graph has {len(outputs)} outputs; use run.outputs or run[name]")
         return self._copy_of(outputs[0])
@@ -111,7 +117,7 @@ class Run:
 
         A node that is overridden stays so in later updates.
         """
-        graph = self.graph
+        graph = self.graph.template
         given = {graph[key]: value for key, value in as_mapping(changes, "update").items()}
         pinned = self._overridden | {node for node in given if node.operation not in (INPUT, PARAMETER)}
         # Free sizes are read afresh, first from the values that stay, so that a new one must agree.
@@ -123,15 +129,18 @@ class Run:
             {*staying, *given}, key=lambda x: (x.operation is not INPUT, x in given, x.serial)
         ):
             what = f"{node.op} {graph.name_of(node)!r}"
-            array = converted_for(node, given[node], what, copy=True) if node in given else staying[node]
-            known[node] = fitted(array, node, sizes, what, node in graph.batched)
-            if node in given and node in graph.batched and node.operation is INPUT:
+            if node in given:
+                array = convert(by_column_name(given[node], node, what), node.dtype, what, copy=True)
+            else:
+                array = staying[node]
+            known[node] = fitted(array, node, sizes, what, graph.batch_axes(node))
+            if node in given and graph.batch_axes(node) and node.operation is INPUT:
                 bare_rows.append(array.ndim < node.ndim)
         resized = frozenset(name for name in sizes if sizes[name] != self._sizes[name])
         schedule, stale = graph.derived(_update_schedule, frozenset(given), pinned, resized)
         known = {**{node: value for node, value in self._values.items() if node not in stale}, **known}
         single_row = all(bare_rows) if bare_rows else self._single_row
-        return Run(graph, _evaluate(graph, schedule, known, sizes), sizes, single_row, pinned)
+        return Run(self.graph, evaluate(graph, schedule, known, sizes), sizes, single_row, pinned)
 
     def __repr__(self) -> str:
         outputs = (f"{self.graph.name_of(node)} {show(self[node].shape)}" for node in self.graph.outputs)

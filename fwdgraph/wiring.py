@@ -12,6 +12,8 @@ from fwdgraph.backward import Gradients, backward
 from fwdgraph.graph import Graph
 from fwdgraph.interop.trace import dispatch
 from fwdgraph.node import Node
+from fwdgraph.ops import indexing
+from fwdgraph.ops.define import traceable
 from fwdgraph.run import Run, forward
 
 
@@ -57,12 +59,11 @@ _METHODS: dict[type, dict[str, Any]] = {
     Node: {
         **{f"__{name}__": dispatch.operator(f) for name, f in (_ARITHMETIC | _COMPARISONS | _UNARY).items()},
         **{f"__r{name}__": dispatch.operator(f, swapped=True) for name, f in _ARITHMETIC.items()},
-        **{f"__i{name}__": dispatch.in_place(f) for name, f in _ARITHMETIC.items()},
         **{name: dispatch.method(getattr(np, name)) for name in _ARRAY_METHODS.split()},
         "__eq__": dispatch.equality("equal"),  # the hash stays that of the node's identity
         "__ne__": dispatch.equality("not_equal"),
-        "__getitem__": dispatch.get_item,
-        "__setitem__": dispatch.set_item,
+        "__getitem__": traceable(indexing.index),
+        "__setitem__": dispatch.refuse_writing,
         "__len__": dispatch.length,
         "__array_ufunc__": dispatch.array_ufunc,
         "__array_function__": dispatch.array_function,

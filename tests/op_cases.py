@@ -95,8 +95,11 @@ ARITHMETIC = [
     *(like_numpy(op, PAIR) for op in ("add", "subtract", "multiply", "maximum", "minimum")),
     *(like_numpy(f"{op}-outer", OUTER) for op in ("add", "subtract", "multiply", "maximum", "minimum")),
     *(like_numpy(f"{op}-integers", INTEGERS) for op in ("add", "subtract", "multiply", "maximum", "equal")),
-    *(like_numpy(op, PAIR) for op in ("less", "less_equal", "greater", "greater_equal")),
-    *(like_numpy(f"{op}-ties", INTEGERS) for op in ("less", "less_equal", "greater", "greater_equal")),
+    *(like_numpy(op, PAIR) for op in ("less", "less_equal", "greater", "greater_equal", "not_equal")),
+    *(
+        like_numpy(f"{op}-ties", INTEGERS)
+        for op in ("less", "less_equal", "greater", "greater_equal", "not_equal")
+    ),
     Case("erf", fg.erf, special.erf, X),
     Case("erfc", fg.erfc, special.erfc, X),
     like_numpy("divide", [real(B, W), positive(W)]),

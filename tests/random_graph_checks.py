@@ -49,14 +49,14 @@ def compare(example, graph, engines, tally, portable=False):
         signature = graph.signature
         single_row = signature.batch == "batch" and sizes["batch"] == 1 and not portable and example.chance(2)
         if single_row:
-            feeds = [feed[0] if batched else feed for feed, batched in zip(feeds, signature.batched)]
+            feeds = [feed.squeeze(axes) for feed, axes in zip(feeds, signature.batch_axes)]
         for engine, call in engines.items():
             try:
                 results = call(*feeds)
                 results = results if isinstance(results, tuple) else [results]
                 for node, found in zip(graph.outputs, results, strict=True):
-                    has_lost_axis = single_row and node in graph.batched
-                    assert_allowed(graph, node, found[None] if has_lost_axis else found, oracle[node])
+                    lost = [at for at, size in enumerate(node.shape) if single_row and size == "batch"]
+                    assert_allowed(graph, node, np.expand_dims(found, lost), oracle[node])
             except Exception as error:
                 if isinstance(error, NonFiniteError) and not all(
                     oracle[y].is_finite() for y in graph.outputs

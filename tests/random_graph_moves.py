@@ -12,7 +12,7 @@ UNARY = """negative abs floor rint exp expm1 log log1p sqrt sin cos tanh erf erf
     stop_gradient""".split()  # noqa: SIM905
 UNARY += [name for name in activations.__all__ if name != "log_softmax"]
 BINARY = """add add add subtract subtract multiply multiply multiply divide maximum minimum add_bias less
-    less_equal greater greater_equal equal floor_divide""".split()  # noqa: SIM905
+    less_equal greater greater_equal equal not_equal floor_divide""".split()  # noqa: SIM905
 MOST_ELEMENTS = 50_000
 
 MOVES = []

@@ -16,6 +16,8 @@ import fwdgraph as fg
 from fwdgraph.compiler.cache import library_for
 from fwdgraph.compiler.target import host_targets
 
+ON_X86 = platform.machine().lower() in ("x86_64", "amd64")
+
 
 def whole_numbers(*shape, dtype="float32"):
     """Sums of their products are exact, in any order."""
@@ -133,16 +135,28 @@ def test_a_call_that_fails_on_its_last_row_leaves_out_as_it_was():
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("target", ["executor", *host_targets()])
-def test_subnormal_weights_give_their_value_or_zero_and_leave_the_callers_mode(target, dtype):
+def test_subnormal_weights_are_zero_on_x86_and_leave_the_callers_mode(target, dtype):
     tiny = np.finfo(dtype).tiny / 128
     x, rows = fg.input("x", ("batch", 64), dtype), fg.input("rows", (1,), int)
     graph = fg.Graph(fg.take(x @ np.full((64, 64), tiny, dtype), rows, axis=0))
     run = executed(graph) if target == "executor" else graph.compile(target=target)
-    assert set(run(np.ones((2, 64)), [1]).flat) in ({0}, {64 * tiny})
+    assert set(run(np.ones((2, 64)), [1]).flat) == {0 if ON_X86 and target != "executor" else 64 * tiny}
     assert (tiny * 2).tobytes() != bytes(tiny.nbytes)
     with pytest.raises(fg.OutOfRangeError):
         run(np.ones((2, 64)), [2])
     assert (tiny * 2).tobytes() != bytes(tiny.nbytes)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("target", list(host_targets()))
+@pytest.mark.parametrize("columns", [0, 1, 2], ids=["no matmul", "one column", "matmul"])
+def test_beside_a_matmul_on_x86_every_op_takes_a_subnormal_for_zero(target, dtype, columns):
+    x, feed = fg.input("x", ("batch", 2), dtype), np.full((9, 2), np.finfo(dtype).tiny / 128, dtype)
+    results = [fg.log(x), fg.sqrt(x), 1 / x, x * 1e30, x == 0, x > 0, fg.cast(x, bool), fg.floor(-x)]
+    products = [x @ np.ones((2, columns), dtype)] if columns else []
+    expected = executed(fg.Graph(results))(feed * 0 if columns and ON_X86 else feed)
+    for found, right in zip(fg.Graph([*results, *products]).compile(target=target)(feed), expected):
+        np.testing.assert_allclose(found, right, rtol=1e-6)
 
 
 @pytest.mark.parametrize("target", list(host_targets()))

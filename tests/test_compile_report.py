@@ -19,7 +19,7 @@ def test_a_layer_is_one_kernel_and_the_memory_is_counted():
     assert f"Weights: {sum(value.nbytes for value in graph.parameters.values()):,} bytes" in report
     tile, scratch = (
         int(re.search(rf"{before} ([\d,]+)", report)[1].replace(",", ""))
-        for before in ("tile of", "Scratch:")
+        for before in ("tile of", "Scratch: up to")
     )
     assert 0 <= scratch - tile * 32 * 4 < 256
     assert "IR" not in report and "Assembly" not in report

@@ -9,9 +9,10 @@ import fwdgraph as fg
 from fwdgraph.compiler import cache
 from fwdgraph.compiler.emit.elementwise import OPERATIONS
 from fwdgraph.compiler.plan import Matmul
-from fwdgraph.compiler.planner import make_program
+from fwdgraph.compiler.planner import lowered, make_program
 from fwdgraph.compiler.target import TARGETS, host_targets
 from fwdgraph.node import OPS, Kind
+from fwdgraph.shapes import free_names
 
 each_target = pytest.mark.parametrize("target", list(host_targets()))
 ROWS = [0, 1, 2, 3, 5, 6, 7, 8, 9, 13, 47, 49, 300, 1601]
@@ -131,7 +132,7 @@ def test_gradients_of_slices_share_one_array():
         expected[:, at : at + 4] += feed[:, at : at + 8 : 2]
         expected[:, at : at + 8 : 2] += feed[:, at : at + 4]
     assert_close(graph.compile()(feed), expected)
-    groups = make_program(graph, TARGETS["avx512"]).groups
+    groups = lowered(graph, TARGETS["avx512"], finite_weights=True).groups
     assert sum(group.nodes[0].op == "unslice" for group in groups) == 1
 
 
@@ -169,7 +170,7 @@ def test_scratch_does_not_grow_with_the_batch_even_for_gradients():
     network = fg.mlp([784, 50, 100, 10])
     loss = fg.cross_entropy(network["A3"], fg.input("labels", ("batch",), "int64"))
     for graph in (network, fg.Graph([loss, *fg.grad(loss, [network["W1"], network["b2"]])])):
-        assert all(isinstance(size, int) for size in plan_of(graph).scratch)
+        assert "batch" not in free_names(plan_of(graph).scratch)
 
 
 def test_repeated_layers_share_their_code():

@@ -216,3 +216,22 @@ def test_a_label_out_of_range_names_the_node(engine, dtype, bad):
 def test_a_loss_does_not_broadcast(loss, dtype):
     with pytest.raises(fg.ShapeError, match=r"\(2, 1\).*\(2,\)"):
         loss(fg.input("prediction", (2, 1), dtype), fg.input("target", (2,), dtype))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_long_sum_keeps_its_accuracy(engine, axis, dtype):
+    x = np.full((1_000_000, 2) if axis == 0 else (2, 1_000_000), 0.1, dtype)
+    mean = engine(fg.Graph(fg.mean(fg.input("x", ("batch", "n"), dtype), axis)))(x)
+    assert_allclose(mean, np.array([0.1, 0.1], dtype), rtol=2e-6, strict=True)
+
+
+def test_the_gradient_of_a_row_that_is_looked_up_often_keeps_its_accuracy(engine, dtype):
+    table, ids = fg.parameter(np.zeros((2, 3), dtype)), fg.input("ids", ("batch",), "int64")
+    gradient = engine(fg.Graph(fg.grad(fg.mean(table[ids]), table)))(np.zeros(1_000_000, int))
+    assert_allclose(gradient, np.array([[1 / 3] * 3, [0] * 3], dtype), rtol=2e-7, strict=True)
+
+
+@pytest.mark.parametrize("condition", [False, True])
+def test_a_python_bool_is_a_condition(engine, condition, dtype):
+    chosen = engine(fg.Graph(fg.where(condition, fg.input("x", (1,), dtype), 0)))([3])
+    assert_array_equal(chosen, np.array([3 * condition], dtype), strict=True)

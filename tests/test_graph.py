@@ -89,12 +89,29 @@ print([(node.name, node.shape) for node in fg.Graph(gradients).nodes])
     assert b"'matmul_4'" in printed.pop()
 
 
-def test_a_node_keeps_its_name_in_later_graphs():
+def test_a_nodes_name_finds_it_in_every_graph():
     y = layer()
     first, second = fg.Graph(fg.exp(y)), fg.Graph(fg.exp(y))
     both = fg.Graph([*second.outputs, *first.outputs])
     assert names(both.outputs) == ["exp_2", "exp_1"]
-    assert all(both[node.name] is node for node in both.nodes)
+    assert second.name_of(second.outputs[0]) == "exp_1"
+    assert all(graph[node.name] is node for graph in (first, second, both) for node in graph.nodes)
+
+
+def test_nodes_compare_by_element_and_are_found_by_identity(engine):
+    a, b, wide = fg.input("a", (3,)), fg.input("b", (3,)), fg.input("wide", (4,))
+    assert a == a and a != b and a in (wide, b, a) and a not in [b, wide, None, "a"] and {a: 1, b: 2}[b] == 2
+    with fg.scope("accuracy"):
+        same = a == b
+    total = a
+    total += 1
+    graph = fg.Graph([same, a != b, a == a, a != 1, a == (1, 1, 1), total == b])
+    assert pickle.loads(pickle.dumps(graph)).summary() == graph.summary()
+    assert (same.op, same.scope, same.origin.file) == ("equal", ("accuracy",), __file__)
+    x, y = np.array([1, 2, np.nan]), np.array([1, 3, np.nan])
+    np.testing.assert_array_equal(engine(graph)(x, y), [x == y, x != y, x == x, x != 1, x == 1, x + 1 == y])
+    with pytest.raises(fg.ShapeError, match=r"equal of float32 \(3,\) and float32 \(4,\)"):
+        fg.mean(a == wide)
 
 
 def test_an_automatic_name_gives_way_to_a_chosen_one():
@@ -105,7 +122,7 @@ def test_an_automatic_name_gives_way_to_a_chosen_one():
 def test_joined_graphs_get_names_that_are_distinct_and_last():
     outputs = [fg.Graph(layer(name)).outputs[0] for name in "abc"]
     for graph in (fg.Graph(outputs), fg.Graph(outputs), pickle.loads(pickle.dumps(fg.Graph(outputs)))):
-        assert list(graph.parameters) == ["parameter_1", "parameter_1_2", "parameter_1_3"]
+        assert list(graph.parameters) == ["parameter_1", "parameter_2", "parameter_3"]
         assert all(graph[graph.name_of(node)] is node for node in graph.nodes)
 
 
@@ -137,7 +154,6 @@ def test_new_parameters_belong_to_the_new_graph(engine):
     y = fg.input("x", ()) * w
     graph = fg.Graph(y)
     tuned = graph.with_parameters({"w": 5.0})
-    assert tuned.nodes == graph.nodes
     assert tuned.parameters["w"].dtype == "float32"
     graphs = [graph, tuned, tuned.with_outputs(y + 1), fg.Graph(y + 1), pickle.loads(pickle.dumps(tuned))]
     assert [engine(each)(10) for each in graphs] == [20, 50, 51, 21, 50]
@@ -154,7 +170,7 @@ def test_nothing_in_a_graph_can_be_changed(obtain):
             setattr(owner, attribute, ())
     with pytest.raises(TypeError):
         node.attrs["value"] = 0
-    for array in (graph.parameters["parameter_1"], *graph.parameter_values().values(), node.attrs["value"]):
+    for array in (graph.parameters["parameter_1"], *graph.weights().values(), node.attrs["value"]):
         with pytest.raises(ValueError, match="read-only"):
             array[...] = 0
         with pytest.raises(ValueError, match="WRITEABLE"):

@@ -10,10 +10,10 @@ from processes import modules_loaded_by
 import fwdgraph
 
 LAYERS = [
-    ["errors", "shapes", "arrays", "provenance"],
-    ["node", "order", "naming", "rows"],
+    ["errors", "shapes", "arrays", "provenance", "identity"],
+    ["node", "order", "rows"],
     ["ops"],
-    ["feeds", "graph", "autodiff", "jacobian", "mlp"],
+    ["feeds", "naming", "counterparts", "graph", "autodiff", "jacobian", "mlp"],
     ["executor", "run", "backward", "gradient_check"],
     ["compiler"],
     ["train", "interop", "inspect", "draw"],

@@ -168,7 +168,7 @@ def test_a_forward_pass_makes_few_python_calls_beyond_one_for_each_step():
     sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
     _ = graph.forward(ROWS).output
     sys.setprofile(None)
-    assert 16 < len(calls) <= 16 + 18, calls
+    assert 16 < len(calls) <= 16 + 20, calls
 
 
 def test_threads_share_a_graph():
@@ -184,3 +184,13 @@ def test_the_callers_floating_point_settings_neither_matter_nor_change():
     with np.errstate(all="raise"):
         assert_array_equal(graph.forward([1e-300, -1]).output, [-np.inf, np.nan])
         assert set(np.geterr().values()) == {"raise"}
+
+
+def test_columns_with_numbers_for_names_are_read_by_name(need, engine):
+    table = need("pandas").DataFrame({2020: [1.0], 2021: [2.0], 2022: ["text"]})
+    predict = engine(fg.Graph(fg.input("x", ("batch", 2), columns=[2020, 2021]) @ np.float32([1, 100])))
+    unlabelled, as_text = table[[2020, 2021]].set_axis([0, 1], axis=1), table.rename(columns=str)
+    for feed in (table, table[[2021, 2020]], table[[2021, 2020]].iloc[0], unlabelled, as_text):
+        assert predict(feed) == 201
+    with pytest.raises(fg.FeedError, match=r"missing the columns \['2020', '2021'\]"):
+        predict(unlabelled.set_axis([1999, 2000], axis=1))

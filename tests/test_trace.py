@@ -41,6 +41,11 @@ np.stack([x, -x], axis=-1); np.column_stack([x[:, 0], x]); np.split(x, 3, axis=1
 np.array_split(x, 4, -1)[3]; np.split(x, [2, 9], 1)[2]; np.repeat(x, 2, axis=1); np.tile(x, (2, 3))
 np.pad(x, ((0, 0), (1, 2)), constant_values=7); np.zeros_like(x, shape=(x.shape[0], 2)); np.full_like(x, 3)
 np.broadcast_to(x[:, :1], x.shape); np.floor(x) == (0, 1, 0, 1, 0, 1); np.pad(x, 0)
+(x**2).sum() / (2 * x.shape[0]); x / (x.shape[0] - 1); 1 / x.shape[0] * x; x * x.shape[0] ** -0.5
+x[x.shape[0] - 1]
+x.astype("float32") / (np.size(x) + 0.5); x.astype("float32") / np.sqrt(x.shape[0]); x * (x.shape[0] // 2 % 3)
+x.reshape(2 * x.shape[0], 3); x if x.shape[0] > 0 else -x; x if x.size == x[:, 0].size else -x
+x if x.shape == (-x).shape and x.shape[0] else -x; np.logaddexp(x * np.inf, x * np.inf)
 """
 
 
@@ -247,7 +252,6 @@ def assigns_a_column(x):
         (lambda x: np.reshape(x, -1, order="F"), 0, "numpy.reshape .* 'order'"),
         (lambda x: x.cumsum(), 0, "cumsum"),
         (lambda x: np.asarray(x), 0, "np.asarray"),
-        (lambda x: x.reshape(len(x), -1), 0, r"use x.shape\[0\]"),
         (lambda x: x @ W.T, 0, "inner sizes"),
     ],
 )
@@ -264,25 +268,112 @@ def test_a_call_that_makes_no_graph_is_an_error():
         fg.trace(np.exp, [1.0, 2.0])
 
 
-def test_outside_a_trace_nodes_are_compared_and_hashed_by_identity():
-    a, b = fg.input("a", (2,)), fg.input("b", (2,))
-    assert a == a and a != b and a not in [b, None, "a"] and len({a, b, a}) == 2
-    total = a
-    total += 1
-    run = fg.Graph([a == 0, np.exp(total), a]).forward([0, -1])
-    np.testing.assert_allclose(run.outputs, [[1, 0], [np.e, 1], [0, -1]], rtol=1e-6)
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x if x.shape[0] == 1 else x - x.mean(0)",
+        "x if x.shape[0] < 100 else -x",
+        "x.reshape(len(x), 2, 3)",
+        "np.hstack([np.ones((x.shape[0], 1)), x])",
+        "x[np.arange(x.shape[0]), x.argmax(1)]",
+        "x[: x.shape[0] // 2]",
+        "x / float(x.shape[0])",
+        "sum(row for row in x)",
+        "np.full_like(x, x.shape[0])",
+        "x * 2 if isinstance(x, np.ndarray) and len(x) > 3 else x",
+    ],
+)
+def test_a_size_that_is_needed_as_a_number_is_fixed_and_another_is_refused(text):
+    graph = traced(function_of(text))
+    assert_same(function_of(text), graph, rows=3)
+    with pytest.raises(fg.FeedError, match=r"shape \(3, 6\).*axis 0 is fixed.*<string>:1"):
+        graph.forward(np.ones((200, 6)))
+
+
+def test_a_free_size_that_has_no_example_cannot_be_a_number():
+    with pytest.raises(
+        fg.DTypeError, match=r"test_trace.py:\d+: the free size n is needed as a plain number"
+    ):
+        fg.trace(lambda x: x / len(x), fg.input("x", ("n", 2)))
+
+
+def wraps(x):
+    doubled = (x * 2).astype("int32").astype("float64")
+    return doubled.astype("uint8") + 1.0
+
+
+def standardises(x):
+    x = x * 2
+    return x / x.std(axis=1).max()
+
+
+def asks_the_type(x):
+    return -x if isinstance(x, np.ndarray) else x
 
 
 @pytest.mark.parametrize(
-    ("function", "words"),
+    ("function", "line", "words"),
     [
-        (lambda x: x * np.ones((x.shape[0], 1)), "number of rows is free"),
-        (lambda x: special.logsumexp(x), "logsumexp cannot be traced"),
+        (wraps, 2, "gives 255 where the function gives 44"),
+        (standardises, 2, "pandas has rules of its own"),
+        (lambda x: x - x.mean(), 0, r"shape \(\) where the function gives \(2,\)"),
+        (asks_the_type, 0, "test the type"),
     ],
 )
-def test_an_error_from_inside_a_library_says_what_the_user_did(function, words):
-    with pytest.raises(fg.FwdGraphError, match=words):
-        fg.trace(function, np.ones((2, 3)))
+def test_a_graph_that_differs_from_its_function_is_refused_at_the_line(need, function, line, words):
+    table = need("pandas").DataFrame({"a": [150.0, 2.0], "b": [10.0, 20.0]})
+    with pytest.raises(fg.ModelError, match=words) as caught:
+        fg.trace(function, table.to_numpy() if function in (wraps, asks_the_type) else table)
+    assert f"test_trace.py:{function.__code__.co_firstlineno + line}:" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + RANDOM.normal(size=6),
+        lambda x: np.sign(x.T @ x / 7 - np.einsum("bi,bj", x / 7, x)),
+        lambda x: (x @ W[:, :1]).squeeze(),
+        lambda x: fg.grad(fg.sum(fg.tanh(x)), x),
+    ],
+)
+@pytest.mark.parametrize("rows", [1, 50])
+def test_chance_and_rounding_are_no_difference(function, rows):
+    assert fg.trace(function, RANDOM.normal(size=(rows, 6))).inputs[0].shape == ("batch", 6)
+
+
+def test_the_check_leaves_the_arguments_as_they_were():
+    def step(weights, x):
+        weights["W"] *= 2
+        x += 1
+        return x @ weights["W"]
+
+    weights, x = {"W": W.copy()}, np.zeros((2, 6))
+    np.testing.assert_allclose(fg.trace(step, weights, x).forward(x).output, (x + 1) @ W * 2)
+    assert not x.any() and (weights["W"] == W).all()
+
+
+def test_the_result_of_an_op_is_traced_too():
+    def function(x):
+        same = y = fg.relu(fg.concatenate([x, fg.constant(np.ones(6)) * x], axis=1))
+        y[y > 1] = 1
+        return same
+
+    x = RANDOM.normal(size=(2, 6))
+    np.testing.assert_allclose(traced(function).forward(x).output, np.clip(np.hstack([x, x]), 0, 1))
+    with pytest.raises(fg.DTypeError, match="has no value"):
+        traced(lambda x: x if fg.sum(x) == fg.max(x) else -x)
+
+
+def test_an_error_from_inside_a_library_says_what_the_user_did():
+    with pytest.raises(fg.FwdGraphError, match="logsumexp cannot be traced"):
+        fg.trace(lambda x: special.logsumexp(x), np.ones((2, 3)))
+
+
+def test_gradients_are_right_where_a_formula_has_a_seam():
+    graph = fg.trace(lambda x: np.logaddexp(0, x).sum() + x.std(), np.arange(3.0))
+    first = fg.grad(graph.outputs[0], graph.inputs[0])
+    run = fg.Graph([first, fg.grad(fg.sum(first), graph.inputs[0])]).forward(np.zeros(3))
+    np.testing.assert_allclose(run.outputs, [[0.5] * 3, [0.25] * 3])
 
 
 def test_the_norm_of_a_row_of_zeros_has_a_gradient():

@@ -14,21 +14,24 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fwdgraph.arrays import Array
+from fwdgraph.arrays import Array, DType
 from fwdgraph.compiler import cpython
 from fwdgraph.compiler.cache import library_for
 from fwdgraph.compiler.emit.entry import Slot
+from fwdgraph.compiler.failure import failing_rows, raise_refusal
 from fwdgraph.compiler.memory import aligned_bytes
-from fwdgraph.compiler.plan import ALIGNMENT, guess
+from fwdgraph.compiler.plan import ROWS, guess
 from fwdgraph.compiler.planner import Stateful, make_program
 from fwdgraph.compiler.target import choose, host_targets
 from fwdgraph.compiler.threads import most_work, share_rows, thread_count
 from fwdgraph.errors import CompileError, FeedError
 from fwdgraph.feeds import Feeds
 from fwdgraph.graph import Graph
-from fwdgraph.shapes import resolve, show
+from fwdgraph.rows import along
+from fwdgraph.shapes import resolve, show, substitute
 
 _MOST_SCRATCH_KEPT = 64 << 20
+_BYTES_CONVERTED_AT_ONCE = 1 << 21
 
 
 def compile(graph: Graph, *, threads: int | None = None, target: str = "host") -> Callable[..., Any]:
@@ -68,9 +71,9 @@ class Compiled(bytearray):
             thread_count(threads),
         )
         processor = choose(target, host_targets())
-        self.plan, self._weights, *_ = make_program(graph, processor, stateful)
+        self.plan, self._weights = make_program(graph, processor, stateful)
         self._library = library_for(self.plan, processor)
-        likely = sum(guess(size) + ALIGNMENT for size in self.plan.scratch) + ALIGNMENT
+        likely = sum(guess(substitute(size, {ROWS: self.plan.tile})) for size in self.plan.scratch_bytes)
         self._scratch = aligned_bytes(min(likely, _MOST_SCRATCH_KEPT))
 
         names = graph.signature.names
@@ -109,25 +112,34 @@ class Compiled(bytearray):
 
     def _call_in_python(self, /, *args: Any, **named: Any) -> Any:
         out = named.pop("out", None) if self._takes_out else None
-        feeds = self.graph.signature.bind(args, named, copy=False)
+        feeds = self.graph.signature.bind(args, named, copy=False, lazily=True)
         if out is None:
             return self._compute(feeds)
         places = list(out) if isinstance(out, tuple | list) else [out]
         self._check_out(places, feeds)
-        direct = len(places) == 1 and not self.plan.can_fail and _can_fill(places[0], feeds.arrays)
+        direct = len(places) == 1 and self._cannot_fail(feeds) and _can_fill(places[0], feeds.arrays)
         results = self._compute(feeds, places if direct else ())
         for place, result in zip(() if direct else places, results if len(places) > 1 else [results]):
             np.copyto(place, result)
         return places[0] if len(places) == 1 else tuple(places)
 
+    def _cannot_fail(self, feeds: Feeds) -> bool:
+        """Feeds are converted piece by piece, so a value that does not fit may be found late."""
+        pairs = zip(feeds.arrays, self.plan.inputs)
+        return not self.plan.can_fail and all(np.can_cast(array.dtype, port.dtype) for array, port in pairs)
+
     def _shapes(self, feeds: Feeds) -> list[tuple[int, ...]]:
         return [
-            tuple(resolve(size, feeds.sizes) for size in port.shape[port.batched and feeds.single_row :])
+            tuple(
+                resolve(size, feeds.sizes)
+                for axis, size in enumerate(port.shape)
+                if not (feeds.single_row and axis in port.batch_axes)
+            )
             for port in self.plan.outputs
         ]
 
     def _check_out(self, places: Sequence[Any], feeds: Feeds) -> None:
-        outputs = self.graph.outputs
+        outputs = self.graph.template.outputs
         if len(places) != len(outputs):
             raise FeedError(f"out= expects {len(outputs)} arrays, one for each output, got {len(places)}")
         for place, node, shape in zip(places, outputs, self._shapes(feeds)):
@@ -144,39 +156,61 @@ class Compiled(bytearray):
             raise FeedError("the arrays in out= overlap each other")
 
     def _compute(self, feeds: Feeds, places: Sequence[Array] = ()) -> Any:
-        plan, arrays = self.plan, feeds.arrays
-        if feeds.single_row:
-            arrays = [array[0, ...] if port.batched else array for array, port in zip(arrays, plan.inputs)]
-        elif plan.divisible and plan.batch and feeds.sizes[plan.batch] > plan.tile:
+        plan, signature = self.plan, self.graph.signature
+        if plan.divisible and plan.batch and feeds.sizes[plan.batch] > 1:
+            rows, tile = feeds.sizes[plan.batch], plan.tile_for(feeds.sizes)
             work = sum(resolve(term, feeds.sizes) for term in plan.work)
-            if work > most_work(self._threads):
-                return self._compute_in_pieces(feeds, places, feeds.sizes[plan.batch], work)
+            unclean = [x for x, port in zip(feeds.arrays, plan.inputs) if not _is_clean(x, port.dtype)]
+            # The work of converting is counted so that a piece's copy is small.
+            pieces = sum(4 * array.size for array in unclean) // _BYTES_CONVERTED_AT_ONCE
+            if rows > tile and (work > most_work(self._threads) or pieces > 1):
+                return self._compute_in_pieces(feeds, places, rows, tile, work, pieces)
+        arrays = signature.cleaned(feeds.arrays)
+        if feeds.single_row:
+            arrays = [array[along(axes, 0)] for array, axes in zip(arrays, signature.batch_axes)]
         result = self._run_exactly(self, *arrays, *places)
         return self.explain_failure(feeds) if result is None else result
 
-    def _compute_in_pieces(self, feeds: Feeds, places: Sequence[Array], rows: int, work: int) -> Any:
-        plan = self.plan
+    def _compute_in_pieces(
+        self, feeds: Feeds, places: Sequence[Array], rows: int, tile: int, work: int, pieces: int
+    ) -> Any:
+        plan, signature = self.plan, self.graph.signature
         places = places or [
             np.empty(shape, port.dtype) for shape, port in zip(self._shapes(feeds), plan.outputs)
         ]
-        arrays = list(zip([*feeds.arrays, *places], plan.inputs + plan.outputs))
+        longest = tile * max(1, rows // max(pieces, 1) // tile)
 
-        def compute(piece: slice) -> bool:
-            return (
-                self._run_exactly(self, *(array[piece] if port.batched else array for array, port in arrays))
-                is not None
-            )
+        def compute(part: slice) -> bool:
+            parts = [place[along(port.batch_axes, part)] for place, port in zip(places, plan.outputs)]
+            dense = list(map(np.ascontiguousarray, parts))  # a copy unless the batch is the first axis
+            if self._run_exactly(self, *signature.rows(feeds.arrays, part), *dense) is None:
+                return False
+            for place, result in zip(parts, dense):
+                if result is not place:
+                    place[...] = result
+            return True
 
-        if not share_rows(compute, rows, plan.tile, work, self._threads):
+        def compute_share(share: slice) -> bool:
+            starts = range(share.start, min(share.stop, rows), longest if pieces > 1 else rows)
+            return all(compute(slice(start, min(start + starts.step, share.stop))) for start in starts)
+
+        if not share_rows(compute_share, rows, tile, max(work, 1), self._threads):
             self.explain_failure(feeds)
         return places[0] if len(places) == 1 else tuple(places)
 
+    def fails(self, arrays: Sequence[Array]) -> bool:
+        return self._run_exactly(self, *arrays) is None
+
     def explain_failure(self, feeds: Feeds) -> NoReturn:
-        """Native code only says that it failed. The executor fails too, and names the node and the cause."""
-        self.graph.forward(*feeds.arrays)
+        if found := failing_rows(self.graph, feeds, self.fails):
+            raise_refusal(self.graph, found[1])
         raise CompileError(
             "an index was out of range in compiled code, though not in the executor, which rounds differently"
         )
+
+
+def _is_clean(array: Array, dtype: DType) -> bool:
+    return array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
 
 
 def _can_fill(place: Array, inputs: Sequence[Array]) -> bool:

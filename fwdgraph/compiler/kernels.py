@@ -45,6 +45,7 @@ class Context(NamedTuple):
     stored: Container[Node]  # needed outside the group that computes it
     tile_local: Container[Node]  # held for one tile at a time
     state: Container[Node]  # a trainer's weights: if they are not finite, the step fails anyway
+    finite_weights: bool  # assumed of the others, and checked when they are packed
 
 
 class Step(NamedTuple):
@@ -175,7 +176,7 @@ def _skips_zeros(node: Node, context: Context) -> bool:
     if source.op not in _OFTEN_ZERO:
         return False
     if is_known(b.base):
-        return bool(np.isfinite(b.base.attrs["value"]).all())
+        return context.finite_weights
     if columns * node.dtype.itemsize % 2048 == 0:  # unpacked, such rows would all want the same cache sets
         return False
     return (context.views[b.base.inputs[0]].base if b.base.op == "copy" else b.base) in context.state

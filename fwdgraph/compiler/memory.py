@@ -49,12 +49,6 @@ class Layout:
         return memory
 
 
-def packed(matrix: Array, panel: int, lanes: int) -> Array:
-    """The columns in panels, which a matmul reads from start to end. The last is padded to whole vectors."""
-    padded = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % lanes)])
-    return np.concatenate([padded[:, at : at + panel].ravel() for at in range(0, padded.shape[1], panel)])
-
-
 def share_blocks(
     sizes: Mapping[Node, Size], moments: Sequence[Iterable[Node]]
 ) -> tuple[dict[Node, int], list[Size]]:

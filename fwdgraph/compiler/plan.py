@@ -7,16 +7,19 @@ from __future__ import annotations
 
 import enum
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
 from fwdgraph.arrays import DType
-from fwdgraph.shapes import Shape, Size, factors, product, resolve
+from fwdgraph.shapes import Shape, Size, factors, free_names, product, resolve, substitute
 
 ROWS = ""
 """The name of the number of rows in the current tile. No user's size can have it."""
 
 ALIGNMENT = 64
+
+MOST_TILE_BYTES = 1 << 27
+"""Free sizes can make a row very large. A tile then has fewer rows, so that it needs about this much."""
 
 SPAN = 64
 """A matmul looks for zeros in this many elements at once."""
@@ -128,7 +131,7 @@ class Port(NamedTuple):
 
     dtype: DType
     shape: Shape
-    batched: bool
+    batch_axes: tuple[int, ...]
 
 
 class Plan(NamedTuple):
@@ -136,13 +139,14 @@ class Plan(NamedTuple):
     outputs: tuple[Port, ...]
     sizes: tuple[str, ...]
     batch: str | None
-    tile: int
+    tile: int  # the most rows in a tile
     phases: tuple[Phase, ...]
-    scratch: tuple[Size, ...]  # the bytes of each block
+    scratch: tuple[Size, ...]  # the bytes of each block, where ROWS stands for the rows in the first tile
     nonempty: tuple[Size, ...]  # sizes that must not be 0
     work: Sum  # roughly, arithmetic operations per call
     divisible: bool  # any run of rows can be computed by a call of its own
     stateful: bool
+    flushes_subnormals: bool
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -152,6 +156,17 @@ class Plan(NamedTuple):
     def scratch_bytes(self) -> Sum:
         """Enough for every block at any alignment."""
         return added([*self.scratch, ALIGNMENT * (len(self.scratch) + 1)])
+
+    @property
+    def row_bytes(self) -> Sum:
+        """The scratch that each row of a tile needs, if that depends on free sizes."""
+        terms = added(substitute(size, {ROWS: 1}) for size in self.scratch if ROWS in free_names([size]))
+        return terms if free_names(terms) else ()
+
+    def tile_for(self, sizes: Mapping[str, int]) -> int:
+        """The most rows in a tile at these sizes. Native code and C headers have the same formula."""
+        row_bytes = sum(resolve(term, sizes) for term in self.row_bytes)
+        return min(self.tile, 1 + MOST_TILE_BYTES // (1 + row_bytes))
 
     @property
     def can_fail(self) -> bool:

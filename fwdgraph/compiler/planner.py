@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from itertools import groupby
 from typing import NamedTuple
 
 from fwdgraph.arrays import Array
 from fwdgraph.compiler.fusion import Group, fuse
 from fwdgraph.compiler.kernels import Context, Step, steps_of
-from fwdgraph.compiler.memory import Layout, bytes_of, packed, share_blocks
+from fwdgraph.compiler.memory import Layout, bytes_of, share_blocks
+from fwdgraph.compiler.packing import Packing, Panels
 from fwdgraph.compiler.plan import ROWS, Address, Call, Matmul, Phase, Plan, Port, Region, added, cost, guess
 from fwdgraph.compiler.rewrites import is_known
 from fwdgraph.compiler.simplify import Simplifier
 from fwdgraph.compiler.target import CACHE_BYTES, Target
 from fwdgraph.compiler.tiling import Tiling, is_tiled, rows_per_tile
-from fwdgraph.compiler.views import View, Views
+from fwdgraph.compiler.views import Views
 from fwdgraph.graph import Graph
 from fwdgraph.node import Kind, Node
 from fwdgraph.order import ordered
+from fwdgraph.rows import row_axis
 from fwdgraph.shapes import Size, free_names, product, substitute
 
 
@@ -32,13 +34,34 @@ class Stateful(NamedTuple):
 class Program(NamedTuple):
     plan: Plan
     weights: Array
+
+
+class Lowered(NamedTuple):
+    plan: Plan
+    packing: Packing
     groups: list[Group]
     simple: Mapping[Node, Node]  # the primitive that each node of the graph became
 
 
 def make_program(graph: Graph, target: Target, stateful: Stateful | None = None) -> Program:
+    """The plan and the packed weights. Graphs that differ only in their weights share the plan."""
+    for finite_weights in (True, False):
+        if stateful is None:
+            plan, packing = graph.template.derived(_kept, target, finite_weights)
+        else:
+            plan, packing, *_ = lowered(graph.template, target, finite_weights, stateful)
+        if (weights := packing.filled(graph.weights())) is not None:
+            return Program(plan, weights)
+    raise AssertionError("only a plan that assumes finite weights can refuse them")
+
+
+def _kept(graph: Graph, target: Target, finite_weights: bool) -> tuple[Plan, Packing]:
+    return lowered(graph, target, finite_weights)[:2]
+
+
+def lowered(graph: Graph, target: Target, finite_weights: bool, stateful: Stateful | None = None) -> Lowered:
     wanted, updates = (graph.outputs, {}) if stateful is None else ((stateful.loss,), stateful.updates)
-    simplifier = Simplifier({*graph.inputs, *updates}, graph.parameter_values())
+    simplifier = Simplifier({*graph.inputs, *updates})
     views, signature = simplifier.views, graph.signature
     inputs, state = simplifier.simplified(graph.inputs), simplifier.simplified(list(updates))
     results = simplifier.results([*wanted, *updates.values()])
@@ -52,7 +75,7 @@ def make_program(graph: Graph, target: Target, stateful: Stateful | None = None)
     for now, then, offset in zip(state, next_state, Layout(updates).offsets.values()):
         homes[now], homes[then] = (Region.STATE, offset), (Region.NEXT_STATE, offset)
     stored, tile_local = _stored_nodes(groups, results, views, tiling)
-    context = Context(views, tiling, target, stored, tile_local, set(state))
+    context = Context(views, tiling, target, stored, tile_local, set(state), finite_weights)
     steps = sorted(
         (step for group in groups for step in steps_of(group, context)), key=lambda step: step.phase
     )
@@ -64,7 +87,7 @@ def make_program(graph: Graph, target: Target, stateful: Stateful | None = None)
     )
 
     tile = _tile(phases, memory, tiling)
-    ports = [Port(node.dtype, node.shape, node in graph.batched) for node in (*graph.inputs, *graph.outputs)]
+    ports = [Port(node.dtype, node.shape, graph.batch_axes(node)) for node in (*graph.inputs, *graph.outputs)]
     plan = Plan(
         inputs=tuple(ports[: len(inputs)]),
         outputs=tuple(ports[len(inputs) :]),
@@ -72,15 +95,17 @@ def make_program(graph: Graph, target: Target, stateful: Stateful | None = None)
         batch=batch,
         tile=tile,
         phases=phases,
-        scratch=tuple(substitute(size, {ROWS: tile}) for size in memory.blocks),
+        scratch=tuple(memory.blocks),
         nonempty=_nonempty_sizes(nodes),
         work=added(substitute(term, {ROWS: batch or 1}) for step in steps for term in _work(step)),
         divisible=tiling.rows_stay_apart
-        and all(port.batched for port in ports[len(inputs) :])
-        and not any(tiling.has_rows(port.shape[port.batched :]) for port in ports),
+        and all(port.batch_axes for port in ports[len(inputs) :])
+        and all(free_names(port.shape).count(batch or "") == len(port.batch_axes) <= 1 for port in ports),
         stateful=bool(updates),
+        flushes_subnormals=target.triple.startswith("x86_64")
+        and any(node.kind is Kind.MATMUL for node in simplifier.simple),
     )
-    return Program(plan, memory.layout.filled(memory.weights.items()), groups, simplifier.simple)
+    return Lowered(plan, memory.packing, groups, simplifier.simple)
 
 
 def _stored_nodes(
@@ -124,7 +149,7 @@ def _tile(phases: tuple[Phase, ...], memory: _Memory, tiling: Tiling) -> int:
     accumulated = any(node.kind is Kind.MATMUL for node in tiling.accumulated) * 2 * CACHE_BYTES
     kernels = (call.kernel for phase in phases if phase.tiled for call in phase.calls)
     walked = sum(_bytes_walked(kernel) for kernel in kernels if isinstance(kernel, Matmul))
-    return rows_per_tile(per_row, memory.layout.size + accumulated, walked + accumulated)
+    return rows_per_tile(per_row, memory.packing.size + accumulated, walked + accumulated)
 
 
 def _bytes_walked(kernel: Matmul) -> int:
@@ -140,8 +165,7 @@ class _Memory:
         self, steps: list[Step], homes: dict[Node, tuple[int, int]], first_block: int, context: Context
     ):
         self.context = context
-        self.layout = Layout()
-        self.weights: dict[Hashable, Array] = {}
+        self.packing = Packing()
         moments: list[list[Node]] = []
         for phase, members in groupby(steps, key=lambda step: step.phase):
             used = [[view.base for view in step.operands] for step in members]
@@ -159,29 +183,24 @@ class _Memory:
         return substitute(size, {batch: ROWS}) if batch and node in self.context.tile_local else size
 
     def call(self, step: Step) -> Call:
-        kernel = step.kernel
-        packs = isinstance(kernel, Matmul) and kernel.packed
-        addresses = (
-            self._address(view, is_tiled(step.phase), kernel.panel if packs and at == 1 else 0)  # type: ignore[union-attr]
-            for at, view in enumerate(step.operands)
-        )
-        return Call(kernel, tuple(addresses))
+        return Call(step.kernel, tuple(self._address(step, at) for at in range(len(step.operands))))
 
-    def _address(self, view: View, tiled: bool, panel: int) -> Address:
-        base, tiling = view.base, self.context.tiling
-        region, start = (Region.WEIGHTS, self._weight(base, panel)) if is_known(base) else self.homes[base]
+    def _address(self, step: Step, operand: int) -> Address:
+        view, batch = step.operands[operand], self.context.tiling.batch
+        base = view.base
+        region, start = (Region.WEIGHTS, self._weight(step, operand)) if is_known(base) else self.homes[base]
         offset = (self._held(base, product([base.dtype.itemsize, term])) for term in view.offset)
-        axis = tiling.row_axis(view.shape)
         row_stride: Size = 0
-        if tiled and tiling.batch and isinstance(axis, int) and base not in self.context.tile_local:
-            per_row = substitute(view.shape[axis], {tiling.batch: 1})
-            row_stride = product([base.dtype.itemsize, per_row, view.strides[axis]])
+        if is_tiled(step.phase) and batch and base not in self.context.tile_local:
+            axis = row_axis(view.shape, batch)
+            if isinstance(axis, int):
+                per_row = substitute(view.shape[axis], {batch: 1})
+                row_stride = product([base.dtype.itemsize, per_row, view.strides[axis]])
         return Address(int(region), added([start, *offset]), row_stride)
 
-    def _weight(self, node: Node, panel: int) -> int:
-        if (node, panel) not in self.weights:
-            value = node.attrs["value"]
-            if panel:
-                value = packed(value.reshape(value.shape[-2:]), panel, self.context.target.lanes(node.dtype))
-            self.weights[node, panel] = value
-        return self.layout.place((node, panel), self.weights[node, panel].nbytes)
+    def _weight(self, step: Step, operand: int) -> int:
+        kernel, node = step.kernel, step.operands[operand].base
+        if not (isinstance(kernel, Matmul) and operand == 1):
+            return self.packing.place(node, None, finite=False)
+        panels = Panels(kernel.panel, self.context.target.lanes(node.dtype)) if kernel.packed else None
+        return self.packing.place(node, panels, finite=kernel.skips_zeros)

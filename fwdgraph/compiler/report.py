@@ -11,28 +11,31 @@ from fwdgraph.compiler import engine
 from fwdgraph.compiler.emit.c_function import emit_c_functions
 from fwdgraph.compiler.emit.program import emit_program
 from fwdgraph.compiler.fusion import Group, is_fusible
-from fwdgraph.compiler.planner import Program, make_program
+from fwdgraph.compiler.plan import ROWS, added
+from fwdgraph.compiler.planner import Lowered, lowered
 from fwdgraph.compiler.rewrites import is_known
 from fwdgraph.compiler.target import all_targets, choose
 from fwdgraph.compiler.tiling import is_tiled
 from fwdgraph.graph import Graph
 from fwdgraph.node import Kind, Node
 from fwdgraph.order import inputs_of, ordered
-from fwdgraph.shapes import factors, show
+from fwdgraph.shapes import factors, show, substitute
 
 
 def compile_report(graph: Graph, *, ir: bool = False, assembly: bool = False, target: str = "host") -> str:
     """The kernels in order, the nodes fused in each, and the memory; then the code, if asked."""
     processor = choose(target, all_targets())
-    program = make_program(graph, processor)
-    scratch = (
-        " * ".join([f"{term.factor:,}", *term.names]) for term in map(factors, program.plan.scratch_bytes)
-    )
+    weights, graph = graph.weights(), graph.template
+    program = lowered(graph, processor, finite_weights=True)
+    if program.packing.filled(weights) is None:
+        program = lowered(graph, processor, finite_weights=False)
+    most = added(substitute(size, {ROWS: program.plan.tile}) for size in program.plan.scratch_bytes)
+    scratch = (" * ".join([f"{term.factor:,}", *term.names]) for term in map(factors, most))
     owners = _owners(graph, program)
     sections = [
         f"Target: {processor.cpu} ({processor.triple}), vectors of {processor.vector_bytes} bytes\n"
-        f"Weights: {program.weights.size:,} bytes\n"
-        f"Scratch: {' + '.join(scratch)} bytes",
+        f"Weights: {program.packing.size:,} bytes\n"
+        f"Scratch: up to {' + '.join(scratch)} bytes",
         *_phases(graph, program, owners),
         *_without_kernels(graph, program, owners),
     ]
@@ -45,7 +48,7 @@ def compile_report(graph: Graph, *, ir: bool = False, assembly: bool = False, ta
     return "\n\n".join(sections)
 
 
-def _owners(graph: Graph, program: Program) -> dict[Node, Node]:
+def _owners(graph: Graph, program: Lowered) -> dict[Node, Node]:
     """For each primitive, the first node of the graph that needs it."""
     simple = program.simple
     owners: dict[Node, Node] = {}
@@ -58,7 +61,7 @@ def _owners(graph: Graph, program: Program) -> dict[Node, Node]:
     return owners
 
 
-def _phases(graph: Graph, program: Program, owners: Mapping[Node, Node]) -> Iterator[str]:
+def _phases(graph: Graph, program: Lowered, owners: Mapping[Node, Node]) -> Iterator[str]:
     for number, (phase, groups) in enumerate(groupby(program.groups, lambda group: group.phase), 1):
         rows = [
             (_kind(group), show(group.shape), _names(graph, (owners[node] for node in group.nodes)))
@@ -75,7 +78,7 @@ def _kind(group: Group) -> str:
     return "reduce" if group.reduced_axes else "loop" if is_fusible(first) else first.op
 
 
-def _without_kernels(graph: Graph, program: Program, owners: Mapping[Node, Node]) -> Iterator[str]:
+def _without_kernels(graph: Graph, program: Lowered, owners: Mapping[Node, Node]) -> Iterator[str]:
     running = {owners[node] for group in program.groups for node in group.nodes}
     idle = [node for node in graph.nodes if node.kind is not Kind.LEAF and node not in running]
     folded = {node: None for node in idle if node in program.simple and is_known(program.simple[node])}

@@ -17,15 +17,15 @@ from fwdgraph.node import Kind, Node, Op
 from fwdgraph.ops import reductions
 from fwdgraph.ops.elementwise import cast, equal, sqrt, to_dtype, where
 from fwdgraph.ops.indexing import take
-from fwdgraph.ops.leaves import CONSTANT, arange, constant, count
+from fwdgraph.ops.leaves import CONSTANT, PARAMETER, arange, constant, count
 from fwdgraph.ops.movement import broadcast_to, reshape, swap_last_axes, to_shape, transpose
+from fwdgraph.ops.reductions import is_long_float32_sum
 from fwdgraph.shapes import Size, broadcast, free_names, product
 
 _COPY = Op("copy", Kind.ELEMENTWISE, lambda x: x)
 _REQUIRE = Op("require", Kind.ELEMENTWISE)
+_FOLDED = Op("folded", Kind.LEAF)
 _UNSLICES = Op("unslice", Kind.MOVEMENT)  # a sum of them
-
-_LONGEST_FLOAT32_SUM = 1024
 
 
 def copy(x: Node) -> Node:
@@ -39,8 +39,26 @@ def require(x: Node, condition: Node) -> Node:
 
 
 def is_known(node: Node) -> bool:
-    """Whether the node is a constant, or a weight that stays as it is."""
-    return node.kind is Kind.LEAF and "value" in node.attrs
+    """Whether the node is a constant, a weight that stays as it is, or computed from those alone."""
+    return node.operation in (CONSTANT, PARAMETER, _FOLDED)
+
+
+def folded(node: Node) -> Node:
+    """A leaf for a node whose operands are known. Its value is computed whenever weights are packed."""
+    formula = replace(node, inputs=tuple(map(formula_of, node.inputs)))
+    return Node(_FOLDED, (), node.shape, node.dtype, {"formula": formula})
+
+
+def formula_of(known: Node) -> Node:
+    formula: Node = known.attrs.get("formula", known)
+    return formula
+
+
+def may_fail(node: Node) -> bool:
+    """An index may be out of range, an integer's power negative, and an axis empty for an extreme."""
+    if node.kind is Kind.REDUCE and node.op != "sum":
+        return bool(free_names(node.inputs[0].shape[axis] for axis in node.attrs["axis"]))
+    return node.op == "check_indices" or (node.op, node.dtype.kind) == ("power", "i")
 
 
 def number_in(node: Node) -> Any:
@@ -195,10 +213,15 @@ def _reduction(node: Node, views: Views) -> Node | None:
     length = product(x.shape[axis] for axis in node.attrs["axis"])
     if length == 1:
         return to_shape(x, node.shape)
-    is_long = not isinstance(length, int) or length > _LONGEST_FLOAT32_SUM
-    if node.op == "sum" and node.dtype == FLOAT32 and is_long:
-        return cast(replace(node, dtype=FLOAT64), FLOAT32)
-    return None
+    return _in_float64(node) if node.op == "sum" and is_long_float32_sum(node.dtype, length) else None
+
+
+def _in_float64(node: Node) -> Node:
+    return cast(replace(node, dtype=FLOAT64), FLOAT32)
+
+
+def _scatter_add(node: Node, views: Views) -> Node | None:
+    return _in_float64(node) if is_long_float32_sum(node.dtype, product(node.inputs[1].shape)) else None
 
 
 def _argmax(node: Node, views: Views) -> Node:
@@ -234,6 +257,7 @@ _RULES: dict[str, Callable[[Node, Views], Node | None]] = {
     "sum": _reduction,
     "max": _reduction,
     "min": _reduction,
+    "scatter_add": _scatter_add,
     "argmax": _argmax,
     "check_indices": _check_indices,
     "label": _label,

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from fwdgraph.arrays import Array
-from fwdgraph.compiler.rewrites import copy, is_known, number_in, rewritten, summed_unslices
+from fwdgraph.arrays import read_only
+from fwdgraph.compiler.rewrites import copy, folded, is_known, may_fail, number_in, rewritten, summed_unslices
 from fwdgraph.compiler.views import Views
 from fwdgraph.errors import GraphError
 from fwdgraph.node import Kind, Node
-from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
+from fwdgraph.ops.leaves import CONSTANT, INPUT, stand_in
 from fwdgraph.order import ordered
-from fwdgraph.shapes import free_names, product
+from fwdgraph.shapes import free_names, product, resolve
 
 _FREELY_FOLDED_ELEMENTS = 1 << 20
 
@@ -23,10 +23,10 @@ _FREELY_FOLDED_ELEMENTS = 1 << 20
 class Simplifier:
     """The `given` nodes are read from memory on each call: the inputs, and a trainer's state."""
 
-    def __init__(self, given: Container[Node], weights: Mapping[Node, Array]) -> None:
+    def __init__(self, given: Container[Node]) -> None:
         self.views = Views()
         self.simple: dict[Node, Node] = {}
-        self._given, self._weights = given, weights
+        self._given = given
         self._shared: dict[Hashable, Node] = {}
         self._reused: set[Node] = set()  # merged into one user, these would be computed again for another
 
@@ -57,13 +57,11 @@ class Simplifier:
             return self.simple[node.body]
         if node in self._given:
             return stand_in(node)
-        if node.operation is PARAMETER:
-            return replace(node, attrs={"value": self._weights.get(node, node.attrs["value"])})
+        if is_known(node) and number_in(node) is None:
+            return node
         if node.operation is INPUT:
             raise GraphError(f"input {node.name!r} is not an input of the graph")
         if node.operation is CONSTANT:
-            if number_in(node) is None:
-                return node
             return self._shared.setdefault((node.dtype, node.shape, node.attrs["value"].tobytes()), node)
         inputs = tuple(self.simple[each] for each in node.inputs)
         key = (node.op, node.dtype, inputs, tuple(node.attrs.items()))
@@ -72,9 +70,8 @@ class Simplifier:
         return self._shared[key]
 
     def _improved(self, node: Node) -> Node:
-        folded = _folded(node)
-        if folded is not None:
-            return self._simplify(folded) if folded.operation is CONSTANT else folded
+        if (leaf := _as_leaf(node)) is not None:
+            return self._simplify(leaf)
         may_merge = node.op == "add" and self._reused.isdisjoint(node.inputs)
         if may_merge and (summed := summed_unslices(node)) is not None:
             return summed
@@ -82,20 +79,22 @@ class Simplifier:
         return node if better is None else self.simplified([better])[0]
 
 
-def _folded(node: Node) -> Node | None:
-    """The node's value as a leaf, if that is known now and takes no great room."""
+def _as_leaf(node: Node) -> Node | None:
+    """The node as a leaf, if its value needs no input and takes no great room."""
     compute, elements = node.operation.compute, product(node.shape)
     if compute is None or not all(map(is_known, node.inputs)) or node.op in ("broadcast_to", "label"):
         return None
     if not isinstance(elements, int) or free_names(node.attrs.get("shape", ())):
         return None
-    arrays = [each.attrs["value"] for each in node.inputs]
-    if elements > _FREELY_FOLDED_ELEMENTS + sum(array.size for array in arrays):
+    if elements > _FREELY_FOLDED_ELEMENTS + sum(resolve(product(each.shape), {}) for each in node.inputs):
         return None
+    if any(each.operation is not CONSTANT for each in node.inputs):
+        return None if may_fail(node) else folded(node)
     try:
         with np.errstate(all="ignore"):
-            value = np.asarray(compute(*arrays, **node.attrs), node.dtype)
+            value = np.asarray(
+                compute(*(each.attrs["value"] for each in node.inputs), **node.attrs), node.dtype
+            )
     except ValueError:  # such as an index out of range: calls will fail, with the node's name
         return None
-    from_weights = any(each.operation is PARAMETER for each in node.inputs)
-    return Node(PARAMETER if from_weights else CONSTANT, (), node.shape, node.dtype, {"value": value})
+    return Node(CONSTANT, (), node.shape, node.dtype, {"value": read_only(value)})

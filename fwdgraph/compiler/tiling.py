@@ -11,9 +11,7 @@ from collections.abc import Sequence
 from fwdgraph.compiler.target import CACHE_BYTES
 from fwdgraph.compiler.views import VIEW_OPS
 from fwdgraph.node import Kind, Node
-from fwdgraph.ops.leaves import INPUT
-from fwdgraph.rows import Fate, follow_rows
-from fwdgraph.shapes import Shape, free_names
+from fwdgraph.rows import Role, role_of
 
 _LONG_TILE = 128
 
@@ -31,38 +29,15 @@ class Tiling:
         for node in nodes:
             self._schedule(node)
 
-    def has_rows(self, shape: Shape) -> bool:
-        return self.batch in free_names(shape)
-
-    def row_axis(self, shape: Shape) -> int | Fate:
-        axes = [
-            axis for axis in range(-len(shape), 0) for name in free_names([shape[axis]]) if name == self.batch
-        ]
-        return axes[0] if len(axes) == 1 else Fate.MIXED if axes else Fate.COMBINED
-
     def _schedule(self, node: Node) -> None:
         ready = max((self.phase[each] + (each in self.accumulated) for each in node.inputs), default=0)
-        tiled = self._works_on_tiles(node)
-        self.phase[node] = ready + (is_tiled(ready) != tiled)
-        if tiled and node.op in VIEW_OPS:
-            self.phase[node] = ready
-        elif tiled and not self.has_rows(node.shape):
+        role = Role.NONE if self.batch is None else role_of(node, self.batch)
+        tiled = role in (Role.PER_ROW, Role.COMBINES) and node.kind is not Kind.LEAF
+        self.phase[node] = ready if tiled and node.op in VIEW_OPS else ready + (is_tiled(ready) != tiled)
+        if role is Role.COMBINES:
             self.accumulated.add(node)
-        involved = (node.shape, node.attrs.get("shape", ()), *(each.shape for each in node.inputs))
-        whole = not tiled and node.operation is not INPUT and any(map(self.has_rows, involved))
-        if whole or node in self.accumulated:
+        if role in (Role.COMBINES, Role.MIXES):
             self.rows_stay_apart = False
-
-    def _works_on_tiles(self, node: Node) -> bool:
-        goal = self.row_axis(node.shape)
-        if self.batch is None or node.kind is Kind.LEAF or goal is Fate.MIXED:
-            return False
-        fates = set()
-        for position, operand in enumerate(node.inputs):
-            axis = self.row_axis(operand.shape)
-            if axis is not Fate.COMBINED:
-                fates.add(axis if isinstance(axis, Fate) else follow_rows(node, position, axis, self.batch))
-        return fates == {goal} or (not fates and node.op == "broadcast_to" and goal is not Fate.COMBINED)
 
 
 def rows_per_tile(bytes_per_row: int, weight_bytes: int, walked_bytes: int) -> int:

@@ -14,7 +14,6 @@ from fwdgraph.backward import Gradients
 from fwdgraph.errors import DTypeError, GraphError, ShapeError
 from fwdgraph.graph import Graph
 from fwdgraph.node import Node
-from fwdgraph.order import ordered
 from fwdgraph.run import Run
 from fwdgraph.shapes import Shape, show
 
@@ -49,7 +48,7 @@ def scene_of(subject: Subject, gradients: Gradients | None, images: Mapping[Any,
     elif isinstance(subject, Run):
         scene = Scene(subject.graph, subject)
     elif isinstance(subject, Graph | Node):
-        scene = Scene(subject if isinstance(subject, Graph) else _graph_behind(subject))
+        scene = Scene(subject if isinstance(subject, Graph) else Graph(subject))
     else:
         raise DTypeError(f"can draw a node, a graph, a run or its gradients, got {type(subject).__name__}")
     if gradients is not None:
@@ -68,15 +67,6 @@ def whole_number(value: Any, option: str, smallest: int) -> int:
     if not hasattr(value, "__index__") or value < smallest:
         raise GraphError(f"{option}= is a whole number, {smallest} or more, got {value!r}")
     return operator.index(value)
-
-
-def _graph_behind(node: Node) -> Graph:
-    """A graph of copies. The nodes themselves would keep the automatic names that it hands out."""
-    copies: dict[Node, Node] = {}
-    for each in ordered([node]):
-        copies[each] = replace(each, inputs=tuple(copies[operand] for operand in each.inputs))
-        copies[each].naming.name = each.naming.name
-    return Graph(copies[node])
 
 
 def _image_shape(scene: Scene, node: Node, given: Any) -> tuple[int, ...]:

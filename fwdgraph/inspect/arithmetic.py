@@ -44,6 +44,7 @@ OPERATORS = {
     "less": ("<", Binding.COMPARISON),
     "less_equal": ("<=", Binding.COMPARISON),
     "equal": ("==", Binding.COMPARISON),
+    "not_equal": ("!=", Binding.COMPARISON),
 }
 
 

@@ -18,6 +18,7 @@ from fwdgraph.inspect.queries import Index, first_index, users_of, varying_float
 from fwdgraph.inspect.text import abridged, is_literal, listed_nodes, subscript
 from fwdgraph.inspect.working import backward_working, forward_working
 from fwdgraph.node import Kind, Node
+from fwdgraph.rows import along
 from fwdgraph.run import Run
 from fwdgraph.shapes import resolve, show
 
@@ -179,10 +180,17 @@ class _Page:
         self, node: Node, label: str, what: str, array: Array, arithmetic: Arithmetic | None
     ) -> list[str]:
         """A heading, and under it the values in the chosen row, with their arithmetic if they have any."""
-        row = (self.row,) if node in self.graph.batched and self.rows else ()
-        shown = np.asarray(with_batch_axis(self.run, node, array)[row])
+        axes = self.graph.batch_axes(node) if self.rows else ()
+        shown = np.asarray(with_batch_axis(self.run, node, array)[along(axes, self.row)])
+
+        def in_batch(index: Index) -> Index:
+            rest = iter(index)
+            return tuple(self.row if axis in axes else next(rest) for axis in range(node.ndim))
+
         heading = f"{label}: {what}" + (f", shape {show(shown.shape)}" if shown.size != 1 else "")
-        lines = _lines(label, shown, None if arithmetic is None else lambda index: arithmetic(row + index))
+        lines = _lines(
+            label, shown, None if arithmetic is None else lambda index: arithmetic(in_batch(index))
+        )
         return [heading, *(f"  {line}" for line in lines)]
 
 

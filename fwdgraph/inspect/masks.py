@@ -18,7 +18,7 @@ from fwdgraph.node import Kind, Node
 from fwdgraph.order import ordered
 from fwdgraph.run import Run
 
-COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal"})
+COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
 _READERS = COMPARISONS | {"softmax", "log_softmax", "exp", "max", "argmax"}  # -inf is "leave this out"
 _APPLIERS = frozenset({"add", "where", "minimum"})  # these put a mask on scores
 _CARRIERS = _APPLIERS | {"subtract", "multiply", "divide", "cast", "take"}

@@ -94,8 +94,12 @@ def _given_fault(run: Run, node: Node) -> NonFinite:
     index = first_index(np.isnan(value) if np.isnan(value).any() else np.isinf(value))
     name, count = run.graph.name_of(node), np.count_nonzero(~np.isfinite(value))
     subject = f"The value that update gave to {name!r}" if node.inputs else f"The {node.op} {name!r}"
-    message = f"{subject} holds {number(value[index])}{_at(index)}"
-    others = f"; {count:,} of its {value.size:,} values are not finite." if count > 1 else "."
+    message = f"{subject} holds {number(value[index])}{_at(run, node, index)}"
+    others = (
+        f"; {count:,} of its {value.size:,} values are not finite."
+        if count > 1 and run.first_row is None
+        else "."
+    )
     return NonFinite(node, index, float(value[index]), {}, message + others)
 
 
@@ -135,7 +139,7 @@ def _equation(working: Working, step: Node, made: Array) -> str:
 def _report(run: Run, node: Node, index: Index, cause: str) -> NonFinite:
     index = as_fed(run, node, index)
     value = float(run[node][index])
-    message = f"{_described(run, node)} made {number(value)}{_at(index)}: {cause}."
+    message = f"{_described(run, node)} made {number(value)}{_at(run, node, index)}: {cause}."
     return NonFinite(node, index, value, _operands(run, node), message)
 
 
@@ -190,7 +194,7 @@ def _gradient_report(gradients: Gradients, node: Node, operand: Node, made: Arra
     run = gradients.run
     index = as_fed(run, operand, first_index(with_batch_axis(run, operand, np.asarray(made))))
     value = float(gradients[operand][index])
-    place = f"the gradient of {run.graph.name_of(operand)!r}{_at(index)}"
+    place = f"the gradient of {run.graph.name_of(operand)!r}{_at(run, operand, index)}"
     if operand is node:
         message = f"In the backward pass, {place} is {number(value)}: {cause}."
     else:
@@ -206,5 +210,7 @@ def _operands(run: Run, node: Node) -> dict[str, Array]:
     return {run.graph.name_of(operand): run[operand] for operand in node.inputs}
 
 
-def _at(index: Index) -> str:
-    return f" at {subscript(index)}" if index else ""
+def _at(run: Run, node: Node, index: Index) -> str:
+    axes, first_row = run.graph.batch_axes(node), run.first_row or 0
+    in_batch = tuple(at + first_row if axis in axes else at for axis, at in enumerate(index))
+    return f" at {subscript(in_batch)}" if index else ""

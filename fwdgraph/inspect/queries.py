@@ -11,6 +11,7 @@ from fwdgraph.executor import Values
 from fwdgraph.graph import Graph
 from fwdgraph.node import Node
 from fwdgraph.order import downstream
+from fwdgraph.rows import with_batch
 from fwdgraph.run import Run
 
 Index = tuple[int, ...]
@@ -26,14 +27,14 @@ def users_of(graph: Graph) -> dict[Node, list[Node]]:
 
 def varying_floats(graph: Graph) -> set[Node]:
     """The nodes whose gradient means something. That of the 2 in `x ** 2` is NaN for x < 0, to no harm."""
-    varying = downstream(graph.nodes, [*graph.inputs, *graph.parameter_values()])
+    varying = downstream(graph.nodes, (node for node in graph.nodes if node.op in ("input", "parameter")))
     return {node for node in varying if node.dtype.kind == "f"}
 
 
 def with_batch_axis(run: Run, node: Node, array: Array | None = None) -> Array:
     """The value of a node, or an `array` like it, with the axis that a row fed alone leaves out."""
     array = run[node] if array is None else array
-    return array[None] if array.ndim < node.ndim else array
+    return with_batch(array, node, run.graph.batch_axes(node))
 
 
 def first_index(flags: Array) -> Index:
@@ -43,7 +44,8 @@ def first_index(flags: Array) -> Index:
 
 def as_fed(run: Run, node: Node, index: Index) -> Index:
     """An index that counts the batch axis, as an index into `run[node]`."""
-    return index[node.ndim - run[node].ndim :]
+    left_out = run.graph.batch_axes(node) if run[node].ndim < node.ndim else ()
+    return tuple(at for axis, at in enumerate(index) if axis not in left_out)
 
 
 def values_of(run: Run, nodes: Iterable[Node]) -> Values:

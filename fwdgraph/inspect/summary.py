@@ -16,7 +16,7 @@ from fwdgraph.shapes import show
 def graph_summary(graph: Graph, *, limit: int | None = 200) -> str:
     """A table of at most `limit` nodes, with their shapes, parameters and FLOPs, and totals over all."""
     sizes = dict.fromkeys(graph.signature.sizes, 1)
-    weights = {node: value.size for node, value in graph.parameter_values().items()}
+    weights = {node: node.attrs["value"].size for node in graph.nodes if node.op == "parameter"}
     costs = {node: flops(node, sizes) for node in graph.nodes}
 
     def row(node: Node) -> list[str]:

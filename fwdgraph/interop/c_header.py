@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from fwdgraph.arrays import DType
 from fwdgraph.compiler.emit.c_function import Status
-from fwdgraph.compiler.plan import Plan
+from fwdgraph.compiler.plan import MOST_TILE_BYTES, ROWS, Plan
 from fwdgraph.compiler.target import Target
 from fwdgraph.graph import Graph
 from fwdgraph.node import Node
@@ -26,6 +26,10 @@ _HEADER = """\
 
 #ifndef FWDGRAPH_OK
 {statuses}
+#endif
+
+#ifndef FWDGRAPH_MIN
+#define FWDGRAPH_MIN(a, b) ((size_t)(a) < (size_t)(b) ? (size_t)(a) : (size_t)(b))
 #endif
 
 #ifdef __cplusplus
@@ -66,7 +70,7 @@ def header(graph: Graph, plan: Plan, target: Target, prefix: str) -> str:
         statuses="\n".join(f"#define FWDGRAPH_{status.name} {status.value}" for status in Status),
         size_parameters=", ".join(f"int64_t {each}" for each in sizes.values()) or "void",
         macro=f"{prefix.upper()}_SCRATCH_BYTES({', '.join(sizes.values())})",
-        scratch=" + ".join(_c_product(term, sizes) for term in plan.scratch_bytes),
+        scratch=_c_sum(plan.scratch_bytes, {**sizes, ROWS: _rows_in_tile(plan, sizes)}),
         parameters="\n".join(f"    {line}" for line in parameters),
     )
 
@@ -102,6 +106,17 @@ def _layout(node: Node, sizes: Mapping[str, str]) -> str:
         return f"{shape}, each {node.dtype.itemsize // 4} Unicode code points, padded with zeros"
     columns = node.attrs.get("columns")
     return shape if columns is None else f"{shape}, columns {json.dumps(columns)}"
+
+
+def _rows_in_tile(plan: Plan, sizes: Mapping[str, str]) -> str:
+    rows = f"FWDGRAPH_MIN({sizes[plan.batch] if plan.batch else 1}, {plan.tile})"
+    if plan.row_bytes:
+        return f"FWDGRAPH_MIN({rows}, 1 + {MOST_TILE_BYTES} / (1 + {_c_sum(plan.row_bytes, sizes)}))"
+    return rows
+
+
+def _c_sum(terms: Iterable[Size], sizes: Mapping[str, str]) -> str:
+    return " + ".join(_c_product(term, sizes) for term in terms)
 
 
 def _c_product(size: Size, sizes: Mapping[str, str]) -> str:

@@ -17,10 +17,14 @@ def is_nan(x: Node) -> Node:
     return logical_not(equal(x, x))
 
 
-def length(x: Node, axis: Any, keepdims: bool) -> Node:
-    """The Euclidean norm. As in PyTorch, its gradient at 0 is 0."""
-    squares = to_float(sum(x * x, axis, keepdims))
+def root(squares: Node) -> Node:
+    """The square root of a sum of squares. As in PyTorch's norms and deviations, its gradient at 0 is 0."""
     return where(equal(squares, 0), 0, sqrt(where(equal(squares, 0), 1, squares)))
+
+
+def length(x: Node, axis: Any, keepdims: bool) -> Node:
+    """The Euclidean norm."""
+    return root(to_float(sum(x * x, axis, keepdims)))
 
 
 def ceil(x: Node) -> Node:

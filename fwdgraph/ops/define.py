@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -19,11 +19,13 @@ from fwdgraph.arrays import INT64, DType
 from fwdgraph.errors import DTypeError, FwdGraphError, GraphError
 from fwdgraph.node import OPS, Kind, Node, Op
 from fwdgraph.ops.leaves import INPUT, PARAMETER, constant, scalar
-from fwdgraph.order import inside
+from fwdgraph.order import owners
 from fwdgraph.shapes import Shape, show
 
 Builder = Callable[..., Node]
 Gradient = Callable[..., Any]
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _in_user_op = ContextVar("in_user_op", default=False)
 
@@ -32,12 +34,34 @@ class OpFunction(Protocol):
     def __call__(self, *operands: Any, name: str | None = None, **options: Any) -> Node: ...
 
 
+class Traced:
+    """What `fg.trace` gives a function in place of an array. It takes over any op that it is given to."""
+
+    def intercept(self, function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+        """The result of the call, made on the nodes behind the traced arguments."""
+        raise NotImplementedError
+
+
+def traceable(function: F) -> F:
+    """Let a function on nodes be called in traced code."""
+
+    @functools.wraps(function)
+    def dispatch(*args: Any, **options: Any) -> Any:
+        for argument in (*args, *options.values()):
+            for item in argument if isinstance(argument, list | tuple) else [argument]:
+                if isinstance(item, Traced):
+                    return item.intercept(function, args, options)
+        return function(*args, **options)
+
+    return cast(F, dispatch)
+
+
 def as_nodes(values: Sequence[Any], weak: bool = True) -> list[Node]:
     """Make constants of what is not a node. As in NumPy, a Python number adapts to the other dtypes."""
     strong = {
         position: value if isinstance(value, Node) else constant(value)
         for position, value in enumerate(values)
-        if not (weak and type(value) in (bool, int, float))
+        if not (weak and type(value) in (int, float))  # a bool never changes another's dtype anyway
     }
     dtypes = [node.dtype for node in strong.values()]
     return [strong[at] if at in strong else _adapted(value, dtypes) for at, value in enumerate(values)]
@@ -129,7 +153,7 @@ def public_function(op: Op, build: Builder, make: Callable[[dict[str, Any], str 
     function.__dict__["__signature__"] = signature.replace(
         parameters=[*signature.parameters.values(), name_option]
     )
-    return function
+    return traceable(function)
 
 
 def define_op(name: str, body: Builder, gradient: Gradient | None = None) -> OpFunction:
@@ -151,12 +175,15 @@ def define_op(name: str, body: Builder, gradient: Gradient | None = None) -> OpF
                 _in_user_op.reset(token)
             if not isinstance(result, Node):
                 raise DTypeError(f"the body must return one node, got {type(result).__name__}")
-            for inner in inside(result, nodes):
-                if inner.operation in (INPUT, PARAMETER):
-                    raise GraphError(f"the body uses {inner.op} {inner.name!r}; pass that in as an operand")
             return result
 
-        return replace(apply(op, build, operands, name), attrs=options)
+        node = apply(op, build, operands, name)
+        for inner in owners([node]):
+            if inner.operation in (INPUT, PARAMETER):
+                raise GraphError(
+                    f"{op.name}: the body uses {inner.op} {inner.name!r}; pass that in as an operand"
+                )
+        return replace(node, attrs=options)
 
     function.__name__, function.__doc__ = name, body.__doc__
-    return function
+    return traceable(function)

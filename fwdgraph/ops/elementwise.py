@@ -15,7 +15,16 @@ import numpy as np
 from fwdgraph.arrays import BOOL, FLOAT32, FLOAT64, Array, DType, as_dtype
 from fwdgraph.errors import DTypeError
 from fwdgraph.node import OPS, Kind, Node, Op
-from fwdgraph.ops.define import Gradient, OpFunction, apply, composite, node_of, primitive, register
+from fwdgraph.ops.define import (
+    Gradient,
+    OpFunction,
+    apply,
+    composite,
+    node_of,
+    primitive,
+    register,
+    traceable,
+)
 from fwdgraph.ops.leaves import CONSTANT
 from fwdgraph.shapes import broadcast
 
@@ -179,6 +188,12 @@ def greater_equal(a: Node, b: Node) -> Node:
     return less_equal(b, a)
 
 
+@composite(operands=2)
+def not_equal(a: Node, b: Node) -> Node:
+    """`a != b` for each element."""
+    return equal(equal(a, b), False)
+
+
 @composite(lambda g, y, x: None)
 def stop_gradient(x: Node) -> Node:
     """`x` itself, which no gradient passes through."""
@@ -204,6 +219,7 @@ def _clip_gradient(g: Node, y: Node, x: Node, *bounds: Node) -> list[Node]:
 OPS["clip"] = Op("clip", Kind.COMPOSITE, None, _clip_gradient)
 
 
+@traceable
 def clip(x: Any, min: Any = None, max: Any = None, *, name: str | None = None) -> Node:
     """`x` held between two bounds, either of which may be None."""
     limits = [(limit, bound) for limit, bound in ((maximum, min), (minimum, max)) if bound is not None]

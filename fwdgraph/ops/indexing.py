@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import BOOL, INT64, Array
+from fwdgraph.arrays import BOOL, FLOAT64, INT64, Array
 from fwdgraph.errors import DTypeError, OutOfRangeError, ShapeError
 from fwdgraph.node import OPS, Kind, Node, Op
 from fwdgraph.ops.define import apply, node_of, primitive
 from fwdgraph.ops.leaves import CONSTANT, arange, count
 from fwdgraph.ops.movement import reshape, to_shape, transpose, window
+from fwdgraph.ops.reductions import is_long_float32_sum
 from fwdgraph.shapes import Shape, Size, from_end, product, replace_axis
 
 
@@ -37,10 +38,10 @@ def check_indices(indices: Node, size: Size, wrap: bool) -> Node:
 
 
 def _scatter_add(updates: Array, indices: Array, axis: int, shape: tuple[int, ...]) -> Array:
-    result = np.zeros(shape, updates.dtype)
+    result = np.zeros(shape, FLOAT64 if is_long_float32_sum(updates.dtype, indices.size) else updates.dtype)
     where: Any = (..., indices, *[slice(None)] * (-axis - 1))
-    np.add.at(result, where, updates)
-    return result
+    np.add.at(result, where, updates.astype(result.dtype, copy=False))  # a cast within add.at is very slow
+    return result.astype(updates.dtype, copy=False)
 
 
 def scatter_add(updates: Node, indices: Node, axis: int, shape: Shape) -> Node:

@@ -12,7 +12,7 @@ import numpy as np
 from fwdgraph.arrays import Array
 from fwdgraph.errors import DTypeError, ShapeError
 from fwdgraph.node import OPS, Kind, Node, Op
-from fwdgraph.ops.define import apply, node_of, primitive
+from fwdgraph.ops.define import apply, node_of, primitive, traceable
 from fwdgraph.ops.elementwise import promoted
 from fwdgraph.ops.leaves import scalar
 from fwdgraph.shapes import (
@@ -172,6 +172,7 @@ OPS["concatenate"] = Op(
 )
 
 
+@traceable
 def concatenate(nodes: Sequence[Any], axis: int = 0, *, name: str | None = None) -> Node:
     """The nodes joined along an axis that they all have."""
     if not isinstance(nodes, list | tuple) or not nodes:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import INT64
+from fwdgraph.arrays import FLOAT32, FLOAT64, INT64, Array, DType
 from fwdgraph.errors import ShapeError
 from fwdgraph.node import Kind, Node
 from fwdgraph.ops.define import composite, node_of, primitive
 from fwdgraph.ops.elementwise import cast, equal, float_or_double, to_dtype
 from fwdgraph.ops.leaves import count
 from fwdgraph.ops.movement import broadcast_to, reshape, to_shape
-from fwdgraph.shapes import Shape, from_end
+from fwdgraph.shapes import Shape, Size, from_end
 
 Axes = tuple[int, ...]
+
+_LONGEST_FLOAT32_SUM = 1024
 
 
 def _axes(x: Node, axis: Any) -> Axes:
@@ -40,6 +43,17 @@ def _reduce(op: str, x: Node, axis: Any, keepdims: bool) -> Node:
     )
 
 
+def is_long_float32_sum(dtype: DType, terms: Size) -> bool:
+    """Whether a sum is taken in float64, since the rounding errors of float32 would add up."""
+    return dtype == FLOAT32 and not (isinstance(terms, int) and terms <= _LONGEST_FLOAT32_SUM)
+
+
+def _sum(x: Array, axis: Axes, keepdims: Any) -> Any:
+    if x.size > _LONGEST_FLOAT32_SUM and is_long_float32_sum(x.dtype, math.prod(x.shape[at] for at in axis)):
+        return np.add.reduce(x, axis, FLOAT64, keepdims=keepdims).astype(FLOAT32)
+    return np.add.reduce(x, axis, keepdims=keepdims)
+
+
 def _sum_gradient(g: Node, y: Node, x: Node, axis: Axes, keepdims: bool) -> Node:
     return broadcast_to(to_shape(g, reduced_shape(x.shape, axis)), x.shape)
 
@@ -50,7 +64,7 @@ def _extreme_gradient(g: Node, y: Node, x: Node, axis: Axes, keepdims: bool) -> 
     return winners * (to_shape(g, kept) / sum(winners, axis, keepdims=True))  # ties share equally
 
 
-@primitive(Kind.REDUCE, np.add.reduce, _sum_gradient)
+@primitive(Kind.REDUCE, _sum, _sum_gradient)
 def sum(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
     """The sum over one axis, a tuple of axes or, by default, all."""
     return _reduce("sum", to_dtype(x, np.zeros(0, x.dtype).sum().dtype), axis, keepdims)

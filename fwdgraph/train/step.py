@@ -4,13 +4,15 @@ succeeds swaps them, so nothing can leave the state half changed."""
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+import struct
+from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from fwdgraph.arrays import Array
 from fwdgraph.compiler.emit.entry import Slot
+from fwdgraph.compiler.failure import failing_rows
 from fwdgraph.compiler.function import Compiled
-from fwdgraph.compiler.memory import Layout
+from fwdgraph.compiler.memory import Layout, aligned_bytes
 from fwdgraph.compiler.planner import Stateful
 from fwdgraph.compiler.rewrites import require
 from fwdgraph.errors import GraphError, NonFiniteError
@@ -39,8 +41,8 @@ class Step(Compiled):
         updates = {node: _like(node, after) for node, after in updates.items()}
         # A gradient that is not finite spoils its weight, so checking the new weights checks both.
         guarded = {node: _finite(after) if node in graph else after for node, after in updates.items()}
-        super().__init__(graph, 1, stateful=Stateful(_finite(graph.outputs[0]), guarded))
-        weights = graph.parameter_values()
+        super().__init__(graph, 1, stateful=Stateful(_finite(graph.template.outputs[0]), guarded))
+        weights = graph.weights()
         self._initial = {node: weights.get(node, node.attrs["value"]) for node in updates}
         self._layout = Layout(updates)
         self.copies = [self._layout.filled(self._initial.items()) for _ in range(2)]
@@ -62,8 +64,19 @@ class Step(Compiled):
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise GraphError("a step cannot be pickled alone; pickle its trainer")
 
+    def fails(self, arrays: Sequence[Array]) -> bool:
+        """The step is tried on a copy of the words, with a next state that is thrown away."""
+        words, spare = bytearray(self), aligned_bytes(self._layout.size)
+        for slot, address in ((Slot.NEXT_STATE, spare.ctypes.data), (Slot.SCRATCH, 0)):
+            struct.pack_into("Q", words, 8 * slot, address)
+        return self._run_exactly(words, *arrays) is None
+
     def explain_failure(self, feeds: Feeds) -> NoReturn:
-        run = self.trained().forward(*feeds.arrays)  # raises if a label was out of range
-        report = first_nonfinite(run) or first_nonfinite(run.backward())
-        cause = report or "The update overflows; try a lower learning rate."
+        cause: object = "A sum over the batch, or the update, overflows; try a lower learning rate."
+        if found := failing_rows(self.graph, feeds, self.fails):
+            first_row, part = found
+            run = self.trained().forward(*part.arrays)  # raises if a label was out of range
+            run.first_row = None if part.sizes == feeds.sizes else first_row
+            report = first_nonfinite(run) or first_nonfinite(run.backward())
+            cause = report or "The update overflows; try a lower learning rate."
         raise NonFiniteError(f"the step is not finite, so the weights stay as they were. {cause}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from itertools import starmap
@@ -11,19 +12,20 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from fwdgraph.arrays import Array
+from fwdgraph.arrays import BOOL, Array
 from fwdgraph.autodiff import backpropagate, require_float
-from fwdgraph.compiler import compile
 from fwdgraph.errors import DTypeError, FeedError, GradientError, GraphError
+from fwdgraph.feeds import Feeds
 from fwdgraph.graph import Graph
 from fwdgraph.node import Node
-from fwdgraph.ops.leaves import parameter
+from fwdgraph.ops.leaves import PARAMETER, parameter
 from fwdgraph.ops.movement import full_like
 from fwdgraph.order import downstream, ordered
 from fwdgraph.shapes import product, show
 from fwdgraph.train.epochs import History, batches
 from fwdgraph.train.optimisers import Optimiser, checked
 from fwdgraph.train.step import Step
+from fwdgraph.train.validation import loss_on
 
 
 class Trainer:
@@ -35,17 +37,25 @@ class Trainer:
     def __init__(self, graph: Graph, optimiser: Optimiser, frozen: Iterable[str | Node] | str = ()) -> None:
         if not isinstance(graph, Graph) or isinstance(optimiser, type) or not hasattr(optimiser, "updates"):
             raise DTypeError("a trainer takes a graph and an optimiser: Trainer(fg.Graph(loss), fg.Adam())")
-        names = [frozen] if isinstance(frozen, str | Node) else frozen
-        self._arguments = (graph, optimiser, [graph.parameter_node(name) for name in names])
+        kept = graph.names.parameters_for([frozen] if isinstance(frozen, str | Node) else frozen)
+        self._optimiser, self._frozen = optimiser, kept
         self._lr = parameter(float(optimiser.lr))
-        updates = optimiser.updates(_gradients(graph, self._arguments[2]), self._lr)
-        self._step = Step(graph, {**updates, self._lr: self._lr})
+        updates = optimiser.updates(_gradients(graph.template, set(kept)), self._lr)
+        # A user's optimiser or gradient rule may hold another version of a weight.
+        adopted = graph.template.adopted([*updates, *updates.values()])
+        self._step = Step(graph, {**dict(zip(adopted, adopted[len(updates) :])), self._lr: self._lr})
+        self._shuffles: tuple[int | None, np.random.Generator] | None = None
         self.step = self._step.predict
+
+    @property
+    def graph(self) -> Graph:
+        """The trainer's graph with the weights that it has now. Later steps do not change that graph."""
+        return self._step.trained()
 
     @property
     def parameters(self) -> dict[str, Array]:
         """The value of every parameter now, by name. Later steps do not change these arrays."""
-        return self._step.trained().parameters
+        return self.graph.parameters
 
     @property
     def lr(self) -> float:
@@ -66,61 +76,71 @@ class Trainer:
         validation: Any = None,
         progress: bool = True,
     ) -> History:
-        """Step through `data`, a dict of feeds or a tuple of them, in a new order in each epoch."""
+        """Step through `data`, a dict of feeds or a tuple of them, in a new order in each epoch.
+
+        A call with the same `seed` as the last one goes on with its series of orders.
+        """
         counts = (("epochs", epochs, 0), ("batch_size", batch_size, 1), ("seed", seed or 0, 0))
         for name, value, least in counts:
             if not isinstance(value, Integral) or int(value) < least:
                 hint = "; give all feeds as one tuple or dict" if np.ndim(value) else ""
                 found = reprlib.repr(value)
                 raise GraphError(f"{name} must be an int of at least {least}, got {found}{hint}")
-        arrays, rows = self._data_set(data, "data")
-        held_out = None if validation is None else self._data_set(validation, "validation")[0]
-        random, history = np.random.default_rng(seed), History()
-        batched = self._step.graph.signature.batched
+        signature = self._step.graph.signature
+        batch = signature.free_batch("fit")
+        arrays, sizes, _ = self._data_set(data, "data", batch)
+        held_out = None if validation is None else self._data_set(validation, "validation", batch)
+        if self._shuffles is None or self._shuffles[0] != seed:
+            self._shuffles = (seed, np.random.default_rng(seed))
+        random, rows, history = self._shuffles[1], sizes[batch], History()
         with tqdm(total=epochs * -(-rows // batch_size), unit="step", disable=not progress) as bar:
             for epoch in range(1, epochs + 1):
                 total = 0.0
-                for size, feeds in batches(arrays, batched, random.permutation(rows), min(batch_size, rows)):
+                for size, feeds in batches(
+                    signature, arrays, random.permutation(rows), min(batch_size, rows)
+                ):
                     total += size * sum(starmap(self.step, feeds))
                     bar.update(len(feeds))
                 history.loss.append(total / rows)
                 status = f"epoch {epoch}, loss {history.loss[-1]:.4g}"
                 if held_out is not None:
-                    history.validation_loss.append(compile(self._step.trained())(*held_out).item())
+                    history.validation_loss.append(loss_on(self.graph, held_out, batch))
                     status += f", validation {history.validation_loss[-1]:.4g}"
                 bar.set_postfix_str(status, refresh=False)
         return history
 
-    def _data_set(self, data: Any, what: str) -> tuple[list[Array], int]:
+    def _data_set(self, data: Any, what: str, batch: str) -> Feeds:
         signature = self._step.graph.signature
-        if not isinstance(signature.batch, str):
-            raise GraphError("fit needs inputs whose first axis is a free size, such as ('batch', 784)")
         given = (dict(data),) if isinstance(data, Mapping) else data if isinstance(data, tuple) else (data,)
         try:
-            feeds = signature.bind(given, {}, copy=False)
+            feeds = signature.bind(given, {}, copy=False, lazily=True)
         except FeedError as error:
             raise FeedError(f"in the feeds for {what}, {error}") from None
-        if not feeds.sizes[signature.batch]:
+        if not feeds.sizes[batch]:
             raise FeedError(f"{what} has no rows")
-        return feeds.arrays, feeds.sizes[signature.batch]
+        return feeds
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Trainer, self._arguments, self._step.state.tobytes()
+        graph = self._step.graph
+        arguments = (graph, self._optimiser, [graph[node] for node in self._frozen])
+        return Trainer, arguments, (self._step.state.tobytes(), self._shuffles)
 
-    def __setstate__(self, state: bytes) -> None:
-        self._step.state[...] = np.frombuffer(state, np.uint8)
+    def __setstate__(self, state: tuple[bytes, Any]) -> None:
+        self._step.state[...] = np.frombuffer(state[0], np.uint8)
+        self._shuffles = copy.deepcopy(state[1])
 
     def __repr__(self) -> str:
-        return f"<Trainer of {self._step.graph!r} with {type(self._arguments[1]).__name__}, lr {self.lr:g}>"
+        return f"<Trainer of {self._step.graph!r} with {type(self._optimiser).__name__}, lr {self.lr:g}>"
 
 
-def _gradients(graph: Graph, frozen: list[Node]) -> dict[Node, Node]:
+def _gradients(graph: Graph, frozen: set[Node]) -> dict[Node, Node]:
     loss = graph.outputs[0]
     if len(graph.outputs) > 1 or product(loss.shape) != 1:
         shapes = " and ".join(show(node.shape) for node in graph.outputs)
         raise GradientError(f"a trainer needs a graph whose only output is a scalar loss, got {shapes}")
     require_float(loss)
-    weights = [node for node in graph.parameter_values() if node.dtype.kind == "f" and node not in frozen]
+    _refuse_integer_weights(graph, frozen)
+    weights = [node for node in graph.weights() if node.dtype.kind == "f" and node not in frozen]
     seed = full_like(loss, 1)
     gradients = backpropagate({loss: seed}, weights)
     # As in PyTorch, a weight that no gradient reaches is left alone, even by weight decay.
@@ -130,3 +150,17 @@ def _gradients(graph: Graph, frozen: list[Node]) -> dict[Node, Node]:
             "there is nothing to train: no gradient reaches a float parameter that is not frozen"
         )
     return {weight: gradient for weight, gradient in zip(weights, gradients) if gradient in reached}
+
+
+def _refuse_integer_weights(graph: Graph, frozen: set[Node]) -> None:
+    """Integers that serve as indices or in conditions are no weights, and may stay as they are."""
+
+    def computed_from(node: Node) -> tuple[Node, ...]:
+        return () if node.op in ("check_indices", "stop_gradient") or node.dtype == BOOL else node.sources
+
+    for node in ordered(graph.outputs, computed_from):
+        if node.operation is PARAMETER and node.dtype.kind in "iu" and node not in frozen:
+            raise GradientError(
+                f"parameter {graph.name_of(node)!r} is {node.dtype}, and only floats can be trained; "
+                "write its values as floats, such as 1.0, or list it in frozen="
+            )

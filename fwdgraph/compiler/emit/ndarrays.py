@@ -72,34 +72,38 @@ class Checker:
             self.expect((end <= start) | (start.at(elements * port.dtype.itemsize) <= first))
 
     def new_array(self, port: Port, dtype: Value) -> Value:
-        code, missing = self.code, self._missing_axes(port)
-        shape = code.array_of([code.index(size_of(size, self.sizes)) for size in port.shape], INT64)
-        rank, null = code.index(len(port.shape) - missing).to(INT32), code.constant(None, POINTER)
-        header = (code.data("PyArray_Type"), dtype, rank, shape.at(missing, INT64))
+        code, axes = self.code, port.batch_axes
+        sizes = [code.index(size_of(size, self.sizes)) for size in port.shape]
+        if axes and self._single_row is not None:
+            of_one_row = [size for axis, size in enumerate(sizes) if axis not in axes]
+            sizes[: len(of_one_row)] = map(self._single_row.choose, of_one_row, sizes)
+        rank = code.index(len(sizes) - self._left_out(len(axes))).to(INT32)
+        header = (code.data("PyArray_Type"), dtype, rank, code.array_of(sizes, INT64))
+        null = code.constant(None, POINTER)
         return code.call("PyArray_NewFromDescr", POINTER, *header, null, null, code.constant(0, INT32), null)
 
-    def _missing_axes(self, port: Port) -> Index:
-        return self._single_row if port.batched and self._single_row is not None else 0
+    def _left_out(self, batch_axes: int) -> Index:
+        """How many of this many batch axes an array lacks: all if the feeds are a single row, or none."""
+        return self._single_row.choose(batch_axes, 0) if batch_axes and self._single_row is not None else 0
 
     def _check(self, array: Value, port: Port, flags: int) -> tuple[Value, Value]:
         """Check all but the dtype. Gives the dtype's tag, and the number of elements."""
         code = self.code
         self.expect(array.at(Field.TYPE).load(POINTER).equals(code.data("PyArray_Type")))
         dtype, rank = array.at(Field.DTYPE).load(POINTER), array.at(Field.RANK).load(INT32).to(INT64)
-        if port.batched and self._single_row is None:
-            self._single_row = (rank < len(port.shape)).to(INT64)
-        missing = self._missing_axes(port)
+        if port.batch_axes and self._single_row is None:
+            self._single_row = rank < len(port.shape)
         self.expect(
             (array.at(Field.FLAGS).load(INT32) & flags).equals(flags)
-            & (rank + missing).equals(len(port.shape))
+            & (rank + self._left_out(len(port.batch_axes))).equals(len(port.shape))
             & ~dtype.at(Field.BYTE_ORDER).load(BYTE).equals(ord(">"))
         )
         shape, elements = array.at(Field.SHAPE).load(POINTER), code.index(1)
         fits = code.constant(True, BOOL)
         for axis, size in enumerate(port.shape):
-            place = shape.at(axis - missing, INT64)
-            if axis == 0 and isinstance(missing, Value):
-                place = missing.equals(1).choose(code.data("one", np.int64(1).tobytes()), place)
+            place = shape.at(axis - self._left_out(sum(each < axis for each in port.batch_axes)), INT64)
+            if axis in port.batch_axes and self._single_row is not None:
+                place = self._single_row.choose(code.data("one", np.int64(1).tobytes()), place)
             found = place.load(INT64)
             if isinstance(size, str):
                 self.sizes.setdefault(size, found)

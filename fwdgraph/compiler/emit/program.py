@@ -13,11 +13,23 @@ from fwdgraph.compiler.emit.cursor import Frame, size_of
 from fwdgraph.compiler.emit.loops import emit_loop
 from fwdgraph.compiler.emit.sparse import emit_matmul
 from fwdgraph.compiler.emit.values import INT32, POINTER, Code, Index, Value, Variable
-from fwdgraph.compiler.plan import ALIGNMENT, ROWS, Call, Kernel, Matmul, Plan, Region, added, can_fail
+from fwdgraph.compiler.plan import (
+    ALIGNMENT,
+    MOST_TILE_BYTES,
+    ROWS,
+    Call,
+    Kernel,
+    Matmul,
+    Plan,
+    Region,
+    added,
+    can_fail,
+)
 from fwdgraph.compiler.target import Target
 from fwdgraph.shapes import Size, factors
 
 _FLUSH_SUBNORMALS = 0x8040  # the FTZ and DAZ bits of the x86 register MXCSR
+_FLUSHING = '"denormal-fp-math"="preserve-sign,preserve-sign"'  # or LLVM may turn x == 0 into a test of bits
 _CALLS_PER_FUNCTION = 100  # LLVM takes more than linear time over a long function
 
 
@@ -26,12 +38,24 @@ def emit_program(module: Any, plan: Plan, target: Target) -> None:
     for kernel, name in names.items():
         _emit_kernel(module, name, kernel, plan, target)
     _emit_phases(module, plan, names)
-    multiplies = any(isinstance(kernel, Matmul) for kernel in names)
-    _emit_run(module, flush=multiplies and target.stalls_on_subnormals)
+    _emit_run(module, plan.flushes_subnormals)
+    for function in module.functions if plan.flushes_subnormals else ():
+        if not function.is_declaration:
+            set.add(function.attributes, _FLUSHING)  # llvmlite's own add takes only the names that it knows
 
 
 def scratch_bytes(plan: Plan, code: Code, sizes: Mapping[str, Value]) -> Value:
-    return total_of(plan.scratch_bytes, code, sizes)
+    return total_of(plan.scratch_bytes, code, {**sizes, ROWS: _rows_in_tile(plan, code, sizes)})
+
+
+def _rows_in_tile(plan: Plan, code: Code, sizes: Mapping[str, Value]) -> Value:
+    """As `Plan.tile_for`, but no more than the batch has."""
+    rows = code.smaller(sizes[plan.batch] if plan.batch else 1, plan.tile)
+    if plan.row_bytes:
+        rows = code.smaller(
+            rows, 1 + (MOST_TILE_BYTES / (1 + total_of(plan.row_bytes, code, sizes))).to(INT64)
+        )
+    return code.index(rows)
 
 
 def total_of(terms: Iterable[Size], code: Code, sizes: Mapping[str, Value]) -> Value:
@@ -98,16 +122,17 @@ def _emit_phases(module: Any, plan: Plan, names: Mapping[Kernel, str]) -> None:
     for size in plan.nonempty:
         code.return_unless(code.index(size_of(size, sizes)) > 0, failure)
 
-    blocks = code.stack(POINTER, len(plan.scratch))
+    length, blocks = _rows_in_tile(plan, code, sizes), code.stack(POINTER, len(plan.scratch))
     block = scratch.at(-scratch.as_number() & (ALIGNMENT - 1))
     for at, size in enumerate(plan.scratch):
         blocks.at(at, POINTER).store(block)
-        block = block.at((size_of(size, sizes) + (ALIGNMENT - 1)) & -ALIGNMENT)
+        block = block.at((size_of(size, {**sizes, ROWS: length}) + (ALIGNMENT - 1)) & -ALIGNMENT)
 
     for number, phase in enumerate(plan.phases):
         rows: Index = sizes[plan.batch] if phase.tiled and plan.batch else 1
-        for first_row in code.range(0, rows, plan.tile):
-            tile = (first_row, code.smaller(rows - first_row, plan.tile))
+        step: Index = length if phase.tiled and plan.row_bytes else plan.tile
+        for first_row in code.range(0, rows, step):
+            tile = (first_row, code.smaller(rows - first_row, step))
             for start in range(0, len(phase.calls), _CALLS_PER_FUNCTION):
                 name = f"phase_{number}_from_{start}"
                 _emit_calls(module, name, phase.calls[start : start + _CALLS_PER_FUNCTION], plan, names)

@@ -310,8 +310,13 @@ class Code:
         with self.when(~condition, likely=False):
             self.finish(result)
 
-    def range(self, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
-        if isinstance(start, int) and isinstance(stop, int) and len(range(start, stop, step)) < 2:
+    def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Index]:
+        if (
+            isinstance(start, int)
+            and isinstance(stop, int)
+            and isinstance(step, int)
+            and stop - start <= step
+        ):
             yield from range(start, stop, step)
             return
         yield from self._loop(

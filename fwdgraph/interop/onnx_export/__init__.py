@@ -30,10 +30,9 @@ def to_onnx(graph: Graph) -> onnx.ModelProto:
         if node.body is not None and not has_operator(node):
             names.setdefault(node.body, names[node])
 
-    weights = graph.parameter_values()
     for node in order:
         if node.operation in (PARAMETER, CONSTANT):
-            model.constant(weights.get(node, node.attrs["value"]), names[node])
+            model.constant(node.attrs["value"], names[node])
         elif node.operation is not INPUT:
             model.begin(names[node])
             model.finish(_write(model, node, names))

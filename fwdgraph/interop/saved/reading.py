@@ -109,7 +109,7 @@ class _Reader:
             node = self._named(op, inputs, options)
         node = replace(node, given_name=record.get("name"))
         if "auto_name" in record:
-            node.naming.name = _text(record["auto_name"])
+            node.identity.saved_name = _text(record["auto_name"])
         return node
 
     def _tensor(self, key: str) -> Array:

@@ -31,8 +31,8 @@ from fwdgraph.shapes import Shape, Size, as_shape, factors, from_end, replace_ax
 _PUBLIC = {
     **{family: " ".join(family.__all__) for family in (core, activations, losses, layers)},
     elementwise: """add subtract multiply divide floor_divide power maximum minimum less less_equal equal
-        greater greater_equal negative abs floor rint exp expm1 log log1p sqrt sin cos tanh erf erfc
-        where cast clip stop_gradient gradient""",
+        not_equal greater greater_equal negative abs floor rint exp expm1 log log1p sqrt sin cos tanh erf
+        erfc where cast clip stop_gradient gradient""",
     reductions: "sum mean max min argmax",
     movement: "reshape transpose broadcast_to",
     indexing: "take",

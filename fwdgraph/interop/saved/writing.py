@@ -34,7 +34,7 @@ def describe_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
 class _Writer:
     def __init__(self, graph: Graph) -> None:
         self.tensors: dict[str, Array] = {}
-        self._graph, self._weights = graph, graph.parameter_values()
+        self._graph = graph
 
     def records(
         self, wanted: Sequence[Node], arguments: Sequence[Node], nesting: int
@@ -74,11 +74,11 @@ class _Writer:
 
     def _tensor(self, node: Node) -> str:
         """Store a value. A parameter goes under its own name, so that other programs can find it."""
-        name = self._graph.name_of(node) if node in self._weights else ""
+        name = self._graph.name_of(node) if node.operation is PARAMETER else ""
         key = name if name.isprintable() and name not in ("", "__metadata__") else f"#{len(self.tensors)}"
         while key != name and key in self._graph:
             key += "#"
-        self.tensors[key] = self._weights.get(node, node.attrs["value"])
+        self.tensors[key] = node.attrs["value"]
         return key
 
     def _gradient(self, node: Node, nesting: int) -> Record:

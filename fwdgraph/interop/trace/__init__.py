@@ -1,116 +1,98 @@
-"""`fg.trace`: call a plain NumPy function on nodes, and keep the graph that it builds."""
+"""`fg.trace`: call a plain NumPy function on tracers, and keep the graph that it builds."""
 
 from __future__ import annotations
 
-import inspect
+import linecache
 import traceback
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from fwdgraph.arrays import as_numbers
 from fwdgraph.errors import DTypeError, FwdGraphError, ModelError, ShapeError
 from fwdgraph.graph import Graph
+from fwdgraph.interop.trace.arguments import Arguments, results_of
+from fwdgraph.interop.trace.checking import first_parting, resized
 from fwdgraph.interop.trace.idioms import recognise
-from fwdgraph.interop.trace.writes import Writes, current_writes, latest, refuse_stale_reads
+from fwdgraph.interop.trace.tracer import Trace, Tracer
+from fwdgraph.interop.trace.writes import refuse_stale_reads
 from fwdgraph.node import Node
 from fwdgraph.ops.activations import identity
-from fwdgraph.ops.leaves import INPUT, input, parameter
-from fwdgraph.shapes import Shape
+from fwdgraph.provenance import Origin
+
+Fixed = Mapping[str, str | None]  # the sizes that stay the example's, and the reason for each
 
 
 def trace(function: Callable[..., Any], /, *args: Any, **options: Any) -> Graph:
-    """The graph of `function(*args, **options)`.
+    """The graph of `function(*args, **options)`, checked against the function itself.
 
     An array argument becomes an input, whose axis 0 is the batch. Arrays in a dict, list or tuple
     become named parameters. Any other argument is passed as it is, `fg.input(...)` included.
     """
-    arguments = _Arguments(function, args, options, batched=True)
+    arguments = Arguments(function, args, options)
     try:
-        return _graph(function, arguments)
+        graph = _checked_graph(arguments, {})
     except ShapeError as error:
-        if any(node.ndim > 1 for node in arguments.inputs):
-            if len(arguments.inputs) == 1:
-                raise
+        ranks = [node.ndim for node in arguments.inputs({}).values()]
+        if max(ranks) > 1 and len(ranks) > 1:
             hint = "Each array argument is an input, and its axis 0 is free; pass weights in a dict."
             raise ShapeError(f"{error}\n{hint}") from error
-    return _graph(function, _Arguments(function, args, options, batched=False))  # a vector may be one row
+        if max(ranks) > 1:
+            raise
+        graph = _checked_graph(arguments, dict.fromkeys(arguments.free_sizes.values()))  # a vector is one row
+    return Graph(recognise(graph.outputs), graph.inputs)
 
 
-class _Arguments:
-    """A call's arguments, with nodes in the place of arrays."""
-
-    def __init__(self, function: Callable[..., Any], args: Any, options: Any, batched: bool) -> None:
-        self.inputs: list[Node] = []
-        self._batched = batched
-        self._free_sizes: dict[int, str] = {}
-        try:
-            # A ufunc has no signature in older NumPy.
-            signature = inspect.signature((lambda *x: x) if isinstance(function, np.ufunc) else function)
-            signature.bind(*args, **options)
-        except (TypeError, ValueError) as error:
-            raise DTypeError(f"trace cannot call {function!r} with these arguments: {error}") from None
-        named = [p.name for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
-        names = [*named, *(f"x{position}" for position in range(len(named), len(args)))]
-        self._dicts = sum(isinstance(value, Mapping) for value in (*args, *options.values()))
-        self.args = [self._argument(name, value) for name, value in zip(names, args)]
-        self.options = {name: self._argument(name, value) for name, value in options.items()}
-        if not self.inputs:
-            raise DTypeError("trace needs at least one argument that is a NumPy array, to become an input")
-
-    def _argument(self, name: str, value: Any) -> Any:
-        if hasattr(value, "__array__") and not isinstance(value, Node | np.generic):
-            array = as_numbers(value, f"argument {name!r}")
-            shape: Shape = array.shape
-            if array.ndim and self._batched:  # an array of another length cannot share the batch size
-                free = self._free_sizes.setdefault(
-                    len(array), f"{name}_rows" if self._free_sizes else "batch"
-                )
-                shape = (free, *shape[1:])
-            columns = list(getattr(value, "columns", ()))
-            by_name = columns and all(isinstance(column, str) for column in columns)
-            value = input(name, shape, array.dtype, columns=columns if by_name else None)
-        if isinstance(value, Node) and value.operation is INPUT:
-            self.inputs.append(value)
-        return _parameters(value, () if isinstance(value, Mapping) and self._dicts == 1 else (name,))
-
-
-def _parameters(value: Any, path: tuple[Any, ...]) -> Any:
-    """`value` with a parameter for each array in it, named by the keys that lead there: layers.0.W."""
-    if isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
-        return parameter(value, name=".".join(map(str, path)))
-    if isinstance(value, Mapping):
-        return {key: _parameters(item, (*path, key)) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        fields = getattr(value, "_fields", range(len(value)))
-        items = [_parameters(item, (*path, field)) for field, item in zip(fields, value)]
-        return getattr(value, "_make", type(value))(items)
-    return value
-
-
-def _graph(function: Callable[..., Any], arguments: _Arguments) -> Graph:
-    writes: Writes = {}
-    token = current_writes.set(writes)
+def _checked_graph(arguments: Arguments, fixed: Fixed) -> Graph:
+    """The graph as the function spells it, with as few sizes fixed as the function allows."""
+    record, inputs = Trace(), arguments.inputs(fixed)
+    free = {length: name for length, name in arguments.free_sizes.items() if name not in fixed}
+    failure: Exception | None = None
     try:
-        outputs = _outputs(function(*arguments.args, **arguments.options), writes)
+        outputs = _outputs(arguments.call_on_tracers(record, inputs))
     except (FwdGraphError, TypeError, ValueError, AttributeError, IndexError) as error:
-        raise _at_users_line(error) from error
-    finally:
-        current_writes.reset(token)
-    refuse_stale_reads(outputs, writes)
-    return Graph(recognise(outputs), arguments.inputs)
+        failure = error
+    # NumPy, or the function, may have caught the error of a size that was needed as a number.
+    if needed := {name: at for name, at in record.needed_as_numbers.items() if name in free.values()}:
+        reasons = {name: _reason("uses that size as a plain number", at) for name, at in needed.items()}
+        return _checked_graph(arguments, {**fixed, **reasons})
+    if failure is not None:
+        raise _at_users_line(failure) from failure
+    refuse_stale_reads(outputs, record.writes)
+    graph = Graph(outputs, inputs.values())
+
+    if not arguments.has_only_examples:
+        return graph
+    if parting := first_parting(graph, arguments, record.calls, arguments.examples):
+        raise ModelError(_with_line(f"on the example, {parting.message}", parting.origin))
+    if free and (
+        parting := first_parting(graph, arguments, record.calls, resized(arguments.examples, [*free]))
+    ):
+        reason = _reason("computes something else for another number of rows", parting.origin)
+        return _checked_graph(arguments, {**fixed, **dict.fromkeys(free.values(), reason)})
+    return graph
 
 
-def _outputs(result: Any, writes: Writes) -> list[Node]:
-    values = list(result.values()) if isinstance(result, Mapping) else result
-    outputs = latest(list(values) if isinstance(values, list | tuple) else [values], writes)
+def _reason(what: str, origin: Origin | None) -> str:
+    place = "" if origin is None else f", at {Path(origin.file).name}:{origin.line}"
+    return f"axis 0 is fixed, because the traced function {what}{place}"
+
+
+def _outputs(returned: Any) -> list[Node]:
+    outputs = [each.node if isinstance(each, Tracer) else each for each in results_of(returned)]
     for output in outputs:
         if not isinstance(output, Node):
             raise ModelError(f"the function returned a {type(output).__name__} that no argument went into")
-    if isinstance(result, Mapping):
-        return [x if x.given_name == key else identity(x, name=str(key)) for key, x in zip(result, outputs)]
-    return list(outputs)
+    if isinstance(returned, Mapping):
+        return [x if x.given_name == key else identity(x, name=str(key)) for key, x in zip(returned, outputs)]
+    return outputs
+
+
+def _with_line(message: str, origin: Origin | None) -> str:
+    return (
+        message
+        if origin is None
+        else f"{origin}: {message}\n    {linecache.getline(*origin).strip()}".rstrip()
+    )
 
 
 def _at_users_line(error: Exception) -> FwdGraphError:
@@ -121,8 +103,6 @@ def _at_users_line(error: Exception) -> FwdGraphError:
     own = [at for at, package in enumerate(packages) if package not in ("fwdgraph", "numpy", "scipy")]
     if own and packages[own[-1] + 1 :][:1] == ["scipy"]:
         message = f"SciPy's {frames[own[-1] + 1][0].f_code.co_name} cannot be traced: {message}"
-    for place in traceback.StackSummary.extract(frames[at] for at in own[-1:]):
-        if ".shape" in (place.line or "") and not isinstance(error, FwdGraphError):
-            message += ". The number of rows is free, so shape[0] is a name and not a number"
-        message = f"{place.filename}:{place.lineno}: {message}\n    {place.line}".rstrip()
+    for frame, line in (frames[at] for at in own[-1:]):
+        message = _with_line(message, Origin(frame.f_code.co_filename, line))
     return type(error)(message) if isinstance(error, FwdGraphError) else kind(message)

@@ -14,7 +14,7 @@ from fwdgraph.interop.formulas import logical_not
 from fwdgraph.interop.trace.ufuncs import Function, truth
 from fwdgraph.node import Node
 from fwdgraph.ops import activations, elementwise, reductions
-from fwdgraph.ops.elementwise import equal, float_or_double, maximum, sqrt, to_dtype, where
+from fwdgraph.ops.elementwise import equal, float_or_double, maximum, to_dtype, where
 from fwdgraph.ops.leaves import count
 
 
@@ -41,7 +41,7 @@ def _var(a: Node, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepd
 
 
 def _std(a: Node, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
-    return sqrt(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    return formulas.root(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
 def _norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:

@@ -14,7 +14,7 @@ from fwdgraph.interop.formulas import ceil, cosh, is_nan, logical_not, sinh, tan
 from fwdgraph.node import Node
 from fwdgraph.ops import activations, core, elementwise
 from fwdgraph.ops.define import as_nodes
-from fwdgraph.ops.elementwise import equal, log, maximum, minimum, to_dtype, to_float, where
+from fwdgraph.ops.elementwise import equal, log, maximum, to_dtype, to_float, where
 
 Function = Callable[..., Any]
 
@@ -45,8 +45,10 @@ def _floor_divide(a: Node, b: Node) -> Node:
 
 def _logaddexp(a: Node, b: Node) -> Node:
     a, b = to_float(a), to_float(b)
-    gap = where(equal(a, b), 0, minimum(a, b) - maximum(a, b))  # two equal infinities have no difference
-    return maximum(a, b) + activations.softplus(gap)
+    # Chosen by `where`, which unlike `maximum` has no kink where the two are equal.
+    high, low = where(a > b, a, b), where(a > b, b, a)
+    both_infinite = equal(a, b) * equal(elementwise.abs(a), math.inf)  # they have no difference
+    return high + activations.softplus(where(both_infinite, 0, low - high))
 
 
 def _sign(x: Node) -> Node:
@@ -58,7 +60,7 @@ def _keeping_integers(rounding: Function) -> Function:
 
 
 _SAME_NAME = """add subtract multiply divide power maximum minimum negative exp expm1 log log1p sqrt sin cos
-    tanh erf erfc rint equal less less_equal greater greater_equal"""
+    tanh erf erfc rint equal not_equal less less_equal greater greater_equal"""
 _LOGICAL: dict[str, Function] = {
     "and": lambda a, b: truth(a) * truth(b),
     "or": lambda a, b: truth(a) + truth(b),
@@ -72,7 +74,6 @@ UFUNCS: dict[str, Function] = {
     **{f"bitwise_{name}": _bitwise(function) for name, function in _LOGICAL.items()},
     "logical_not": logical_not,
     "invert": _bitwise(logical_not),
-    "not_equal": lambda a, b: logical_not(equal(a, b)),
     "matmul": core.matmul,
     "absolute": elementwise.abs,
     "fabs": lambda x: elementwise.abs(to_float(x)),

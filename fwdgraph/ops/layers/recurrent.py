@@ -9,6 +9,7 @@ from typing import Any
 from fwdgraph.errors import ShapeError
 from fwdgraph.node import OPS, Kind, Node, Op
 from fwdgraph.ops.core import sigmoid
+from fwdgraph.ops.define import traceable
 from fwdgraph.ops.elementwise import tanh
 from fwdgraph.ops.layers.define import layer_node, require_shape
 from fwdgraph.ops.layers.normalization import affine
@@ -29,6 +30,7 @@ State = tuple[Node, ...]  # the hidden values come first
 OPS["gru"], OPS["lstm"] = Op("gru", Kind.COMPOSITE), Op("lstm", Kind.COMPOSITE)
 
 
+@traceable
 def gru(
     x: Any,
     weight_ih: Any,
@@ -49,6 +51,7 @@ def gru(
     return output, h_n
 
 
+@traceable
 def lstm(
     x: Any,
     weight_ih: Any,

@@ -1,0 +1,60 @@
+"""Native code only says that it failed. The executor fails too, and names the node and the cause."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fwdgraph.arrays import Array
+from fwdgraph.compiler.memory import bytes_of
+from fwdgraph.compiler.rewrites import may_fail
+from fwdgraph.executor import Schedule
+from fwdgraph.feeds import Feeds
+from fwdgraph.graph import Graph
+from fwdgraph.node import Node
+from fwdgraph.order import ordered, sources_of
+from fwdgraph.run import evaluate
+from fwdgraph.shapes import free_names, resolve
+
+_MOST_BYTES_EXECUTED = 1 << 24
+
+
+def failing_rows(
+    graph: Graph, feeds: Feeds, fails: Callable[[list[Array]], bool]
+) -> tuple[int, Feeds] | None:
+    """A part of the batch that fails and is small enough for the executor, and the number of its first row.
+
+    It is found by halving, in native code. None means that the batch fails only as a whole.
+    """
+    signature, batch = graph.signature, graph.signature.batch
+    nodes = _primitives(graph)
+    # An index into the batch would mean another row in a part of it.
+    indexes_rows = any(
+        batch in free_names(node.attrs["shape"]) for node in nodes if node.op == "check_indices"
+    )
+    if not isinstance(batch, str) or indexes_rows:
+        return 0, feeds._replace(arrays=signature.cleaned(feeds.arrays))
+
+    with_rows = [bytes_of(node) for node in nodes if batch in free_names(node.shape)]
+    row_bytes = sum(resolve(size, feeds.sizes | {batch: 1}) for size in with_rows)
+    start, stop = 0, feeds.sizes[batch]
+    while stop - start > max(1, _MOST_BYTES_EXECUTED // max(1, row_bytes)):
+        middle = (start + stop) // 2
+        if fails(signature.rows(feeds.arrays, slice(start, middle))):
+            stop = middle
+        elif fails(signature.rows(feeds.arrays, slice(middle, stop))):
+            start = middle
+        else:
+            return None
+    return start, Feeds(
+        signature.rows(feeds.arrays, slice(start, stop)), feeds.sizes | {batch: stop - start}, False
+    )
+
+
+def raise_refusal(graph: Graph, feeds: Feeds) -> None:
+    """Run only the nodes that can refuse their operands, and what those need."""
+    known = graph.weights() | dict(zip(graph.inputs, feeds.arrays))
+    evaluate(graph, Schedule(list(filter(may_fail, _primitives(graph))), known), known, feeds.sizes)
+
+
+def _primitives(graph: Graph) -> list[Node]:
+    return [node for node in ordered(graph.template.outputs, sources_of) if node.body is None]

@@ -1,0 +1,47 @@
+"""The loss on held-out data, which may be too large to convert at once."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fwdgraph.arrays import FLOAT64
+from fwdgraph.compiler import compile
+from fwdgraph.executor import Schedule
+from fwdgraph.feeds import Feeds
+from fwdgraph.graph import Graph
+from fwdgraph.node import Node
+from fwdgraph.order import downstream, ordered, sources_of
+from fwdgraph.rows import Role, role_of
+
+_ELEMENTS_CONVERTED_AT_ONCE = 1 << 19
+
+
+def loss_on(graph: Graph, feeds: Feeds, batch: str) -> float:
+    """The loss of all rows together. Where it is made of sums over the rows, these are taken in parts."""
+    signature, rows = graph.signature, feeds.sizes[batch]
+    elements = sum(array.size for array, axes in zip(feeds.arrays, signature.batch_axes) if axes)
+    length = max(1, rows * _ELEMENTS_CONVERTED_AT_ONCE // max(elements, 1))
+    sums = graph.template.derived(_sums_over_rows, batch) if length < rows else ()
+    if not sums:
+        return float(compile(graph)(*feeds.arrays).item())
+
+    part_of = compile(graph.with_outputs(sums, graph.inputs))
+    totals = [np.zeros((), FLOAT64) for _ in sums]
+    for start in range(0, rows, length):
+        parts = part_of(*signature.rows(feeds.arrays, slice(start, start + length)))
+        totals = [total + part for total, part in zip(totals, parts if len(sums) > 1 else [parts])]
+    known = graph.weights() | dict(zip(graph.inputs, feeds.arrays))
+    known |= {node: np.asarray(total, node.dtype) for node, total in zip(sums, totals)}
+    (loss,) = graph.template.outputs
+    return float(Schedule([loss], known).run(known, feeds.sizes)[loss].item())
+
+
+def _sums_over_rows(graph: Graph, batch: str) -> tuple[Node, ...]:
+    """The nodes that add up the rows, or none if a row's share needs anything of the other rows."""
+    nodes = ordered(graph.outputs, sources_of)
+    roles = {node: role_of(node, batch) for node in nodes if node.body is None}
+    sums = tuple(node for node, role in roles.items() if role is Role.COMBINES)
+    mixing = [node for node, role in roles.items() if role is Role.MIXES]
+    of_all_rows = downstream(nodes, [*sums, *mixing], sources_of)
+    adds_up = all(node.op in ("sum", "matmul") and of_all_rows.isdisjoint(node.inputs) for node in sums)
+    return sums if adds_up and all(node.op == "size" for node in mixing) else ()
