@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fwdgraph as fg
-from fwdgraph.cli import bench, main
+from fwdgraph.cli import batches, bench, main
 
 X = np.array([[95.0, 4, 4], [0, 1, 2]])
 NETWORK = fg.mlp([3, 2, 1], output="sigmoid")
@@ -51,7 +51,58 @@ def test_run_writes_or_prints_the_output(command):
     command("run net.safetensors x.npy -o y.npy")
     np.testing.assert_array_equal(np.load("y.npy"), expected, strict=True)
     np.savez("any.npz", data=X)
-    assert str(expected) in command("run net.safetensors --input any.npz")
+    printed = command("run net.safetensors --input any.npz").splitlines()
+    np.testing.assert_array_equal(np.loadtxt(printed, "float32", skiprows=1, ndmin=2), expected, strict=True)
+
+
+def test_a_pipe_gets_every_row_exactly_and_a_terminal_is_told_of_a_shortened_view(command, monkeypatch):
+    x = np.random.default_rng(0).normal(size=(30_000, 3)) * 10.0 ** np.arange(-30, 31, 30)
+    np.save("many.npy", x)
+    fg.Graph(fg.negative(fg.input("x", ("batch", 3), "float64"), name="y")).save("minus.safetensors")
+    header, *rows = command("run minus.safetensors many.npy").splitlines()
+    assert header == "y[0],y[1],y[2]"
+    np.testing.assert_array_equal(np.loadtxt(rows, delimiter=","), -x)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert "shortened" in command("run minus.safetensors many.npy")
+    assert "shortened" not in command("run minus.safetensors x.npy")
+
+
+def test_a_closed_pipe_ends_quietly():
+    np.save("many.npy", np.ones((100_000, 3)))
+    line = [sys.executable, "-m", "fwdgraph", "run", "net.safetensors", "many.npy"]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline()
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+@pytest.mark.parametrize(
+    "line", ["run M many.npy -o y.npy", "run M many.npz -o y.csv", "render M many.npy", "bench M many.npy"]
+)
+def test_no_command_keeps_every_value_of_a_large_batch(line, command, monkeypatch):
+    monkeypatch.setattr(batches, "PIECE_BYTES", 2**20)
+    monkeypatch.setattr(bench, "ROUNDS", 1)
+    fg.mlp([3, 1000, 1], activation="relu").save("wide.safetensors")
+    np.save("many.npy", np.ones((10_000, 3)))
+    np.savez_compressed("many.npz", np.ones((10_000, 3)))
+    rows, forward = [], fg.Graph.forward
+    monkeypatch.setattr(fg.Graph, "forward", lambda graph, x: rows.append(len(x)) or forward(graph, x))
+    assert main(line.replace("M", "wide.safetensors").split()) == 0
+    assert max(rows, default=0) * 1000 * 4 < 2**20
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_a_batch_in_pieces_gives_the_result_of_the_whole(centred, command, monkeypatch):
+    monkeypatch.setattr(batches, "PIECE_BYTES", 1000)
+    x, scale = fg.input("x", ("batch", 3)), fg.input("scale", (3,))
+    y = fg.multiply(x - x.mean(0) if centred else x, scale, name="y")
+    fg.Graph([y, fg.label(x.argmax(1), ["a", "bb", "c"], name="top")]).save("m.safetensors")
+    many = np.random.default_rng(0).normal(size=(1001, 3))
+    np.savez("in.npz", x=np.asfortranarray(many), scale=[1, 2, 3])
+    command("run m.safetensors in.npz -o y.npz")
+    with np.load("y.npz") as found:
+        np.testing.assert_allclose(found["y"], (many - centred * many.mean(0)) * [1, 2, 3], atol=1e-5)
+        assert found["top"].tolist() == np.array(["a", "bb", "c"])[many.argmax(1)].tolist()
 
 
 @pytest.mark.parametrize(
@@ -138,7 +189,10 @@ def test_bench_times_three_engines_that_agree(command, need, model, monkeypatch)
         ("run net.safetensors objects.npy", "not a whole .npy"),
         ("run net.safetensors cut.npy", "not a whole .npy"),
         ("run net.safetensors wide.npy", "(batch, 3)"),
-        ("run net.safetensors x.npy -o y.csv", ".npy or .npz"),
+        ("run net.safetensors x.npy -o y.xlsx", ".npy or .npz"),
+        ("run net.safetensors x=x.npy -o ./x.npy", "will not overwrite the input"),
+        ("run two.safetensors x.npy long.npy", "(2000000, 3)"),
+        ("compile net.safetensors -o mine", "mine.h, which fwdgraph did not write"),
         ("run net.safetensors x.npy -o x.npy/y.npy", "x.npy"),
         ("run two.safetensors x.npy x.npy -o y.npy", "use .npz"),
         ("run two.safetensors a=x.npy a=x.npy", "twice"),
@@ -155,6 +209,8 @@ def test_a_mistake_is_one_line_on_stderr(line, words, capsys):
     Path("text.onnx").write_text("not a model\n")
     Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-8])
     np.save("objects.npy", np.array([print]))
+    Path("mine.h").write_text("int mine;")
+    np.lib.format.open_memmap("long.npy", "w+", "int8", (2_000_000, 3))
     np.save("wide.npy", np.ones((2, 4)))
     with pytest.raises(SystemExit) as stop:
         sys.exit(main(line.split()))

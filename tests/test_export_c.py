@@ -1,5 +1,6 @@
 """Exported graphs, linked into C and C++ programs."""
 
+import dataclasses
 import subprocess
 
 import numpy as np
@@ -180,3 +181,33 @@ def test_a_refusal_writes_nothing(tmp_path, monkeypatch):
     with pytest.raises(fg.ModelError, match="bytes of weights"):
         scaling(1).export_c(tmp_path / "net")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("suffix", [".h", ".o"])
+def test_only_files_of_our_own_are_overwritten(suffix, tmp_path):
+    files = scaling(1).export_c(tmp_path / "net")
+    first = files[0].read_bytes()
+    scaling(2).export_c(tmp_path / "net")
+    assert files[0].read_bytes() != first
+    (tmp_path / f"net{suffix}").write_bytes(b"mine, which calls net_predict")
+    before = [file.read_bytes() for file in files]
+    with pytest.raises(fg.ModelError, match=f"net{suffix}, which fwdgraph did not write"):
+        scaling(3).export_c(tmp_path / "net")
+    assert [file.read_bytes() for file in files] == before
+
+
+def test_an_object_file_of_the_first_release_is_overwritten(tmp_path):
+    code, _ = scaling(1).export_c(tmp_path / "net")
+    whole = code.read_bytes()
+    code.write_bytes(whole.removesuffix(b"Made by fwdgraph"))  # which that release did not add
+    assert code.read_bytes() != whole
+    assert scaling(1).export_c(tmp_path / "net")[0].read_bytes() == whole
+
+
+@pytest.mark.parametrize("triple", ["x86_64-pc-windows-msvc", "x86_64-apple-darwin"])
+def test_the_object_files_of_other_systems_hold_the_weights_too(triple, tmp_path, monkeypatch):
+    other = dataclasses.replace(export_c.all_targets()["sse2"], triple=triple)
+    monkeypatch.setattr(export_c, "all_targets", lambda: {"host": other})
+    for factor in (3, 5):
+        code, _ = scaling(factor).export_c(tmp_path / "net")
+        assert np.float32([factor, -factor]).tobytes() in code.read_bytes()

@@ -85,6 +85,12 @@ def test_erf_in_float64_keeps_its_digits(export):
     np.testing.assert_allclose(found, [special.erf(x), special.erfc(x)], rtol=1e-12)
 
 
+def test_erfc_in_float32_keeps_its_tail(export):
+    x = np.float32([*np.linspace(-5, 9, 99), np.inf, -np.inf, np.nan])
+    (found,) = export(fg.trace(lambda x: special.erfc(x), x))[1]({"x": x})
+    np.testing.assert_allclose(found, special.erfc(x.astype(float)), rtol=1e-5)
+
+
 def test_a_network_is_the_usual_operators_with_its_names_and_current_weights(export):
     graph = fg.mlp([3, 4, 2], activation="relu").with_parameters({"b2": [5, 7]})
     model, call = export(graph)
@@ -153,6 +159,8 @@ def test_imported_models_give_their_stored_outputs_after_export_and_after_saving
         feeds = {node.name: stored[f"in:{node.name}"] for node in graph.inputs}
         model, call = export(graph)
         again = [fg.load(graph.save(tmp_path / name)) for name in ("again.onnx", "again.safetensors")]
+        model.graph.ClearField("metadata_props")  # so that its operators are imported
+        again.append(fg.from_onnx(model))
         for results in (call(feeds), *(each.forward(feeds).outputs for each in again)):
             for value, found in zip(model.graph.output, results, strict=True):
                 wanted = stored[f"out:{value.name}"]

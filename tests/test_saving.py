@@ -86,6 +86,15 @@ def test_one_graph_always_gives_the_same_bytes(path):
     assert len({fg.mlp([2, 3, 2]).save(path).read_bytes() for _ in range(8)}) == 1
 
 
+def test_the_file_is_what_the_safetensors_package_would_write(path):
+    dtypes = "bool uint8 int8 int16 uint16 int32 uint32 float32 float64 int64 uint64"
+    tensors = {f"é {dtype}": np.arange(3).astype(dtype) for dtype in dtypes.split()}
+    tensors |= {"empty": np.zeros((0, 2)), "scalar": np.array(2.0)}
+    fg.Graph([fg.parameter(value, name) for name, value in tensors.items()]).save(path)
+    with safetensors.safe_open(path, "numpy") as file:
+        assert path.read_bytes() == safetensors.numpy.save(tensors, file.metadata())
+
+
 def test_a_jacobian_round_trips(path):
     x = fg.input("x", ("batch", 4))
     y = fg.softmax(fg.concatenate([x[:, ::-2], x[:, [0, 0]]], axis=1))

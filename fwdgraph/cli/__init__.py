@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import argparse
+import errno
+import io
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from fwdgraph import __version__
+from fwdgraph.arrays import Array
+from fwdgraph.cli.batches import outputs_for, split
 from fwdgraph.cli.bench import timing_report
-from fwdgraph.cli.npy import read_feeds, write_results
-from fwdgraph.errors import FwdGraphError
+from fwdgraph.cli.feeds import named_files, read_feeds
+from fwdgraph.cli.results import check_format, print_results, write_results
+from fwdgraph.cli.table import Spelling
+from fwdgraph.errors import FwdGraphError, GraphError
 from fwdgraph.graph import Graph
 from fwdgraph.interop.files import load
+from fwdgraph.order import with_bodies
 from fwdgraph.shapes import Shape, show
+
+_CLOSED_PIPE = errno.EINVAL if sys.platform == "win32" else errno.EPIPE
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,9 +35,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if word.startswith("-") or "input" not in options:
             parser.error(f"unrecognized argument {word}")
         options.input.append(word)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows cannot take every name otherwise
     try:
         options.command(load(options.model, shapes=dict(options.shape) or None), options)
+        sys.stdout.flush()
     except (FwdGraphError, OSError, MemoryError) as error:
+        if isinstance(error, OSError) and error.errno == _CLOSED_PIPE and error.filename is None:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit
+            return 0
         print(_one_line(str(error) or "out of memory"), end="", file=sys.stderr)
         return 1
     return 0
@@ -38,23 +54,33 @@ def _summary(graph: Graph, options: argparse.Namespace) -> None:
 
 
 def _render(graph: Graph, options: argparse.Namespace) -> None:
-    subject = graph.forward(read_feeds(graph, options.input)) if options.input else graph
+    path = _spare(options.output or Path(options.model.name).with_suffix(".svg"), graph, options)
+    subject = graph.forward(*_first_rows(graph, _feeds(graph, options))) if options.input else graph
     chosen = {"view": options.view, "around": options.around, "collapse": options.collapse}
-    path = options.output or Path(options.model.name).with_suffix(".svg")
     print(subject.render(path, **{key: value for key, value in chosen.items() if value is not None}))
 
 
+def _first_rows(graph: Graph, feeds: Sequence[Array]) -> Sequence[Array]:
+    """A picture needs the value of every node at once, so it takes only the rows that fit."""
+    first = next(split(graph, feeds, with_bodies(graph.outputs)))
+    if any(part.shape != feed.shape for part, feed in zip(first, feeds)):
+        shapes = " and ".join(show(part.shape) for part in first)
+        print(f"fwdgraph: the picture shows the first rows only, of shape {shapes}", file=sys.stderr)
+    return first
+
+
 def _run(graph: Graph, options: argparse.Namespace) -> None:
-    run = graph.forward(read_feeds(graph, options.input))
-    results = dict(zip(map(graph.name_of, graph.outputs), run.outputs))
     if options.output:
-        write_results(options.output, results)
-    for name, array in results.items():
-        print(f"{name}: {array.dtype} {show(array.shape)}" + ("" if options.output else f"\n{array}"))
+        check_format(graph, _spare(options.output, graph, options))
+    results = dict(zip(map(graph.name_of, graph.outputs), outputs_for(graph, _feeds(graph, options))))
+    if options.output:
+        write_results(graph, results, options.output)
+    else:
+        print_results(graph, results)
 
 
 def _bench(graph: Graph, options: argparse.Namespace) -> None:
-    feeds = read_feeds(graph, options.input) if options.input else None
+    feeds = _feeds(graph, options) if options.input else None
     print(timing_report(graph, options.model, feeds, options.batch, options.threads))
 
 
@@ -64,6 +90,18 @@ def _compile(graph: Graph, options: argparse.Namespace) -> None:
         print(graph.compile_report(ir=options.ir, assembly=options.assembly, target=options.target))
     if options.output or not explains:
         print(*graph.export_c(options.output or options.model.stem, target=options.target), sep="\n")
+
+
+def _feeds(graph: Graph, options: argparse.Namespace) -> Sequence[Array]:
+    return read_feeds(graph, options.input, Spelling(options.header, options.decimal_comma))
+
+
+def _spare(output: Path, graph: Graph, options: argparse.Namespace) -> Path:
+    """`output`, provided that it is not a file that the command reads, under any name."""
+    for path in (options.model.expanduser(), *(path for _, path in named_files(graph, options.input))):
+        if output.exists() and output.samefile(path):
+            raise GraphError(f"will not overwrite the input {path}; choose another name with -o")
+    return output
 
 
 def _one_line(message: str) -> str:
@@ -107,9 +145,17 @@ def _parser() -> argparse.ArgumentParser:
             help="pin or free the sizes of an input of an ONNX model, as in x=batch,32",
         )
         if fed:
-            files = "a .npy file for each input, in order or as NAME=FILE, or one .npz file with them by name"
+            files = (
+                "a .npy or .csv file for each input, in order or as NAME=FILE, or one .npz or .csv for all"
+            )
             each.add_argument("input", nargs="*", action="extend", default=[], metavar="INPUT", help=files)
             each.add_argument("-i", "--input", action="append", help="the same as INPUT")
+            each.add_argument(
+                "--header",
+                action=argparse.BooleanOptionalAction,
+                help="whether the first line of a CSV input holds names (default: as it looks)",
+            )
+            each.add_argument("--decimal-comma", action="store_true", help="a CSV input has 1,5 for 1.5")
         return each
 
     summary = command("summary", _summary, "print the nodes, shapes, parameters and FLOPs", fed=False)
@@ -126,7 +172,9 @@ def _parser() -> argparse.ArgumentParser:
     render.add_argument("--collapse", action="append", metavar="SCOPE", help="draw this scope as one box")
 
     run = command("run", _run, "compute the outputs")
-    run.add_argument("-o", "--output", type=Path, help="a .npy or .npz file (default: print the values)")
+    run.add_argument(
+        "-o", "--output", type=Path, help="a .csv, .tsv, .npy or .npz file (default: print the values)"
+    )
 
     timing = command("bench", _bench, "time the model, beside ONNX Runtime if that is installed")
     timing.add_argument("--batch", type=_count, metavar="ROWS", help="rows of random input (default: 1)")

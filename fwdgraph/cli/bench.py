@@ -15,9 +15,11 @@ from typing import Any
 import numpy as np
 
 from fwdgraph.arrays import Array
+from fwdgraph.cli.batches import batch_axis, keeps_rows_apart, split
 from fwdgraph.errors import FeedError
 from fwdgraph.graph import Graph
 from fwdgraph.inspect.text import table
+from fwdgraph.order import with_bodies
 from fwdgraph.shapes import resolve, show
 
 ROUNDS, SECONDS_PER_ROUND = 7, 0.03
@@ -26,17 +28,23 @@ Call = Callable[[], Any]
 
 
 def timing_report(
-    graph: Graph, file: Path, feeds: Mapping[str, Array] | None, rows: int | None, threads: int
+    graph: Graph, file: Path, feeds: Sequence[Array] | None, rows: int | None, threads: int
 ) -> str:
     """A table of the time per call on each engine, and of how far its outputs are from the executor's."""
     if feeds is not None and rows is not None:
         raise FeedError("give either input files or --batch")
-    arrays = graph.signature.bind((), feeds or _random_feeds(graph, rows), copy=False).arrays
-    expected = graph.forward(*arrays).outputs
+    arrays = graph.signature.bind(feeds or _random_feeds(graph, rows), {}, copy=False).arrays
     start = time.perf_counter()
-    calls: dict[str, Call] = {"compiled": partial(graph.compile(threads=threads), *arrays)}
+    predict = graph.compile(threads=threads)
     notes = [f"Compiling took {time.perf_counter() - start:.2f} s."]
-    calls["executor"] = lambda: graph.forward(*arrays).outputs
+    pieces = list(split(graph, arrays, with_bodies(graph.outputs))) if keeps_rows_apart(predict) else [arrays]
+    if len(pieces) > 1:
+        notes.append(f"The executor keeps every value, so it takes the batch in {len(pieces)} pieces.")
+    calls: dict[str, Call] = {
+        "compiled": partial(predict, *arrays),
+        "executor": partial(_executed, graph, pieces),
+    }
+    expected = calls["executor"]()
     if importlib.util.find_spec("onnxruntime") is None:
         notes.append("ONNX Runtime is not installed.")
     else:
@@ -62,7 +70,14 @@ def timing_report(
     )
 
 
-def _random_feeds(graph: Graph, rows: int | None) -> dict[str, Array]:
+def _executed(graph: Graph, pieces: Sequence[Sequence[Array]]) -> Sequence[Array]:
+    if len(pieces) == 1:
+        return graph.forward(*pieces[0]).outputs
+    results = zip(*(graph.forward(*piece).outputs for piece in pieces))
+    return [np.concatenate(parts, batch_axis(graph, node)) for node, parts in zip(graph.outputs, results)]
+
+
+def _random_feeds(graph: Graph, rows: int | None) -> list[Array]:
     """Normal floats. Integers are 0, which is a valid index; free sizes but the batch are 1."""
     sizes = dict.fromkeys(graph.signature.sizes, 1)
     if isinstance(graph.signature.batch, str):
@@ -70,12 +85,10 @@ def _random_feeds(graph: Graph, rows: int | None) -> dict[str, Array]:
     elif rows not in (None, graph.signature.batch):
         raise FeedError("--batch needs a free batch size; free it with --shape NAME=batch,...")
     random = np.random.default_rng(0)
-    return {
-        graph.name_of(node): random.normal(
-            0, node.dtype.kind == "f", [resolve(size, sizes) for size in node.shape]
-        )
+    return [
+        random.normal(0, node.dtype.kind == "f", [resolve(size, sizes) for size in node.shape])
         for node in graph.inputs
-    }
+    ]
 
 
 def _in_onnx_runtime(graph: Graph, file: Path, arrays: Sequence[Array], threads: int) -> Call:
@@ -86,7 +99,7 @@ def _in_onnx_runtime(graph: Graph, file: Path, arrays: Sequence[Array], threads:
     else:
         from fwdgraph.interop.onnx_export import to_onnx
 
-        model = to_onnx(graph).SerializeToString()
+        model = b"".join(to_onnx(graph))
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])

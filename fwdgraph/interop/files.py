@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 from fwdgraph.errors import DTypeError, ModelError
 from fwdgraph.graph import Graph
 from fwdgraph.interop import saved
+from fwdgraph.interop.storage import replacing
 
 
 def save(graph: Graph, path: str | os.PathLike[str]) -> Path:
@@ -24,12 +23,13 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> Path:
         if file.suffix.lower() == ".onnx":
             from fwdgraph.interop.onnx_export import to_onnx
 
-            content = to_onnx(graph).SerializeToString()
+            content = to_onnx(graph)
         else:
-            content = saved.to_bytes(graph)
+            content = saved.to_parts(graph)
     except ModelError as error:
         raise ModelError(f"cannot save {file}: {error}") from error
-    write_atomically(file, content)
+    with replacing(file) as new:
+        new.writelines(content)
     return file
 
 
@@ -57,22 +57,3 @@ def _model_file(path: Any) -> Path:
             f"cannot tell the format of {str(path)!r}; a model file ends in .safetensors or .onnx"
         )
     return file
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Write beside the file and then rename, so that no reader ever sees half of it."""
-    target = path.resolve()  # a link keeps pointing at the file
-    target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, temporary)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
-    finally:
-        temporary.unlink(missing_ok=True)

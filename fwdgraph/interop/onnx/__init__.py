@@ -24,7 +24,8 @@ def from_onnx(model: Any, shapes: Mapping[str, Any] | None = None) -> Graph:
     from fwdgraph.interop.onnx import builder, reading  # these load onnx, which is slow and optional
 
     try:
-        return builder.build(reading.read(model), shapes)
+        with reading.opened(model) as parsed:
+            return builder.build(parsed, shapes)
     except FwdGraphError:
         raise
     except reading.SIGNS_OF_DAMAGE as error:

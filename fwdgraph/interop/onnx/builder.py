@@ -15,7 +15,7 @@ from fwdgraph.arrays import Array
 from fwdgraph.errors import FwdGraphError, ModelError, ShapeError
 from fwdgraph.executor import Schedule
 from fwdgraph.graph import Graph
-from fwdgraph.interop.onnx import reading
+from fwdgraph.interop.onnx import marks, reading
 from fwdgraph.interop.onnx.batch import require_separate_rows
 from fwdgraph.interop.onnx.conflicts import SizeConflict
 from fwdgraph.interop.onnx.inputs import Inputs
@@ -24,13 +24,15 @@ from fwdgraph.interop.onnx.rules import Context, Rule, find_rule
 from fwdgraph.interop.onnx.scopes import scope_of
 from fwdgraph.interop.onnx.sizes import MOVERS, Operands, fold_sizes
 from fwdgraph.interop.onnx.support import check_support
+from fwdgraph.interop.onnx.tensors import array_of
 from fwdgraph.interop.onnx.values import Ints, Tensors, Value, as_array, as_ints, as_node, as_sizes, require
-from fwdgraph.interop.onnx.weights import find_weights, torch_kinds
+from fwdgraph.interop.onnx.weights import find_weights, marked_kinds
+from fwdgraph.interop.storage import node_owning
 from fwdgraph.node import Kind, Node, Op
 from fwdgraph.ops.activations import identity
 from fwdgraph.ops.elementwise import stop_gradient
 from fwdgraph.ops.labels import label
-from fwdgraph.ops.leaves import CONSTANT, parameter
+from fwdgraph.ops.leaves import CONSTANT, PARAMETER
 from fwdgraph.order import ordered
 from fwdgraph.provenance import scope
 from fwdgraph.shapes import Shape, free_names, show
@@ -53,9 +55,11 @@ class Job(NamedTuple):
 def build(model: onnx.ModelProto, shapes: Mapping[str, Any] | None) -> Graph:
     check_support(model)
     graph, opsets = model.graph, reading.opsets(model)
-    inputs = Inputs(graph, shapes)
-    stored, nodes = _stored(graph), []
-    may_be_shared = stored.keys() - torch_kinds(graph).keys()
+    stored = _stored(graph)
+    if shapes in (None, {}) and (original := marks.recorded_graph(model, stored)) is not None:
+        return original
+    inputs, nodes = Inputs(graph, shapes), []
+    may_be_shared = stored.keys() - marked_kinds(graph).keys()
     for node in reading.needed_nodes(graph):
         # Older exporters store equal tensors once and copy them with Identity, yet each trains on its own.
         if node.op_type == "Identity" and "".join(node.input) in may_be_shared:
@@ -92,7 +96,7 @@ class Builder:
     def node(self, name: str) -> Node:
         """The tensor as a node. One that is known becomes a node on first use, and so in that scope."""
         if name not in self._leaves and name in self._weights:
-            self._leaves[name] = parameter(self._values[name], name)
+            self._leaves[name] = node_owning(PARAMETER, as_array(self._values[name]), name)
         elif name not in self._leaves:
             self._leaves[name] = as_node(self.value(name), name if self._named else None)
         return self._leaves[name]
@@ -118,9 +122,13 @@ class Builder:
     def _results(self, node: onnx.NodeProto) -> Sequence[Value]:
         operands = [self.value(name) if name else None for name in node.input]
         names = [name if self._named else None for name in node.output]
-        marks = [entry.key for entry in node.metadata_props]
-        if reading.STOPS_GRADIENT in marks and node.op_type == "Identity" and isinstance(operands[0], Node):
-            return [stop_gradient(operands[0], name=names[0])]
+        if node.op_type == "Identity" and isinstance(x := operands[0], Node):
+            marked = marks.marks_of(node)
+            if marks.STOPS_GRADIENT in marked:
+                return [stop_gradient(x, name=names[0])]
+            if marks.OWN_GRADIENT in marked:
+                op = Op(marked[marks.OWN_GRADIENT], Kind.COMPOSITE, None, marks.lost_gradient)
+                return [Node(op, (x,), x.shape, x.dtype, {}, x, names[0])]
         nameless = [None] * len(node.output)
         sizes = fold_sizes(node.op_type, operands, lambda arrays: self._apply(node, arrays, nameless))
         if sizes is not None:
@@ -204,7 +212,7 @@ class Builder:
 
 
 def _stored(graph: onnx.GraphProto) -> dict[str, Array]:
-    return {tensor.name: reading.array_of(tensor) for tensor in graph.initializer}
+    return {tensor.name: array_of(tensor) for tensor in graph.initializer}
 
 
 def _is_fixed(node: Node) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +12,8 @@ import onnx
 from fwdgraph.errors import DTypeError, ModelError, ShapeError
 from fwdgraph.interop.onnx.batch import Batch
 from fwdgraph.interop.onnx.conflicts import SizeConflict, solutions
-from fwdgraph.interop.onnx.reading import dtype_of
+from fwdgraph.interop.onnx.marks import INPUT_OPTIONS, marks_of
+from fwdgraph.interop.onnx.tensors import dtype_of
 from fwdgraph.node import Node
 from fwdgraph.ops.leaves import input
 from fwdgraph.shapes import Shape, Size, as_shape, free_names, show, substitute
@@ -25,7 +27,9 @@ class Inputs:
         self._types = {each.name: each.type.tensor_type for each in graph.input if each.name not in stored}
         self.shapes = _declared(self._types)
         self.batch: Batch | None = None
-        self._notes: dict[str, str] = {}
+        self._options = {
+            each.name: json.loads(marks_of(each).get(INPUT_OPTIONS, "{}")) for each in graph.input
+        }
         wanted = self._checked({} if asked is None else asked)
         self._chosen = set(free_names(size for shape in wanted.values() for size in shape))
         changes = [pair for name in wanted for pair in zip(self.shapes.get(name, ()), wanted[name])]
@@ -65,7 +69,7 @@ class Inputs:
 
     def nodes(self) -> list[Node]:
         return [
-            input(name, self.shapes[name], dtype_of(kind.elem_type), note=self._notes.get(name))
+            input(name, self.shapes[name], dtype_of(kind.elem_type), **self._options[name])
             for name, kind in self._types.items()
         ]
 
@@ -78,7 +82,9 @@ class Inputs:
         name, size = max(allowed, key=lambda each: order.index(each[0]))  # the earlier name stays
         if isinstance(size, int):
             note = f"the size {name} can only be {size}, because of {reason}"
-            self._notes.update({each: note for each, shape in self.shapes.items() if name in shape})
+            for each, shape in self.shapes.items():
+                if name in shape:
+                    self._options[each]["note"] = note
         self._substitute({name: size})
         return True
 

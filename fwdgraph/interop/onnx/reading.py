@@ -2,57 +2,62 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterator
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, BinaryIO
 
 import networkx as nx
-import numpy as np
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import external_data_helper, helper, numpy_helper
+from onnx import helper
 
-from fwdgraph.arrays import Array, DType
 from fwdgraph.errors import DTypeError, ModelError
-
-_DTYPES = ("FLOAT", "DOUBLE", "BOOL", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)))
-STOPS_GRADIENT = "fwdgraph.stops_gradient"  # in the metadata of an Identity
-NUMERIC_TYPES = frozenset(onnx.TensorProto.DataType.Value(name) for name in _DTYPES)
-
+from fwdgraph.interop.onnx.tensors import Source, array_of, current_source
+from fwdgraph.interop.onnx.wire import without_weights
 
 # What a field of the wrong type, or an operand of the wrong sort, raises in code that expects a valid model.
 SIGNS_OF_DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_GROWTH_IN_PARSING = 32  # a byte can become an int64, in a list that doubles as it grows
 
 
-def read(source: Any) -> onnx.ModelProto:
-    """The model with all its data, and with calls of its own functions replaced by their bodies."""
-    what = repr(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the model"
+@contextmanager
+def opened(source: Any) -> Iterator[onnx.ModelProto]:
+    """The model, with calls of its own functions replaced by their bodies. Its tensors can be read inside."""
+    if not isinstance(source, str | os.PathLike | bytes | onnx.ModelProto):
+        raise DTypeError(f"expected a path, bytes or an onnx.ModelProto, got {type(source).__name__}")
+    path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    content = source if isinstance(source, bytes) else b""
+    what = "the model" if path is None else repr(path)
+    with io.BytesIO(content) if path is None else open(path, "rb") as file:
+        token = current_source.set(Source(file, path))
+        try:
+            yield _expanded(source if isinstance(source, onnx.ModelProto) else _parsed(file, what), what)
+        finally:
+            current_source.reset(token)
+
+
+def _parsed(file: BinaryIO, what: str) -> onnx.ModelProto:
+    end = file.seek(0, os.SEEK_END)
+    file.seek(0)
     try:
-        model = _parsed(source)
-    except DecodeError:
+        content = without_weights(file, end)
+        # Out of memory, older protobufs crash or report damage. This raises MemoryError before they can.
+        bytes(_GROWTH_IN_PARSING * len(content))
+        return onnx.load_model_from_string(content)
+    except (DecodeError, ValueError, RecursionError):
         raise ModelError(f"{what} is damaged, or is not ONNX") from None
+
+
+def _expanded(model: onnx.ModelProto, what: str) -> onnx.ModelProto:
     if not model.graph.output or not model.opset_import:
         raise ModelError(f"{what} is not a whole ONNX model: it has no outputs or no opset")
-    if isinstance(source, str | os.PathLike):
-        try:
-            onnx.load_external_data_for_model(model, os.path.dirname(os.path.abspath(source)))
-        except (onnx.checker.ValidationError, OSError, ValueError) as error:
-            raise ModelError(f"cannot read the external data of {what}: {error}") from None
     try:
         return onnx.inliner.inline_local_functions(model) if model.functions else model
     except (onnx.checker.ValidationError, RuntimeError) as error:
         raise ModelError(f"cannot expand the functions of {what}: {error}") from None
-
-
-def _parsed(source: Any) -> onnx.ModelProto:
-    if isinstance(source, onnx.ModelProto):
-        return source
-    if isinstance(source, bytes):
-        return onnx.load_model_from_string(source)
-    if isinstance(source, str | os.PathLike):
-        return onnx.load(source, format="protobuf", load_external_data=False)
-    raise DTypeError(f"expected a path, bytes or an onnx.ModelProto, got {type(source).__name__}")
 
 
 def opsets(model: onnx.ModelProto) -> dict[str, int]:
@@ -61,27 +66,6 @@ def opsets(model: onnx.ModelProto) -> dict[str, int]:
 
 def domain_of(part: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
     return "" if part.domain == "ai.onnx" else part.domain
-
-
-def type_name(code: int) -> str:
-    known = code in onnx.TensorProto.DataType.values()
-    return onnx.TensorProto.DataType.Name(code).lower() if known else f"number {code}"
-
-
-def dtype_of(code: int) -> DType:
-    if code not in NUMERIC_TYPES:
-        raise ModelError(f"the type {type_name(code)} is not supported")
-    return np.dtype(helper.tensor_dtype_to_np_dtype(code))
-
-
-def array_of(tensor: onnx.TensorProto) -> Array:
-    if external_data_helper.uses_external_data(tensor):
-        raise ModelError(f"tensor {tensor.name!r} is in an external file; load the model by its path")
-    try:
-        array = numpy_helper.to_array(tensor)
-    except (ValueError, TypeError, KeyError) as error:
-        raise ModelError(f"the data of tensor {tensor.name!r} is short or damaged: {error}") from None
-    return array.astype(str) if tensor.data_type == onnx.TensorProto.STRING else array
 
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:

@@ -10,8 +10,9 @@ import onnx
 from fwdgraph.errors import ModelError
 from fwdgraph.interop.onnx import operators, reading
 from fwdgraph.interop.onnx.rules import find_rule
+from fwdgraph.interop.onnx.tensors import NUMERIC_TYPES, type_name
 
-_VALUE_TYPES = reading.NUMERIC_TYPES | {onnx.TensorProto.STRING}
+_VALUE_TYPES = NUMERIC_TYPES | {onnx.TensorProto.STRING}
 
 
 def check_support(model: onnx.ModelProto) -> None:
@@ -35,11 +36,11 @@ def _graph_faults(graph: onnx.GraphProto) -> Iterator[tuple[str, str]]:
     for each in graph.input:
         if not each.type.HasField("tensor_type"):
             yield "an input that is not a tensor", each.name
-        elif each.type.tensor_type.elem_type not in reading.NUMERIC_TYPES:
-            yield f"an input of type {reading.type_name(each.type.tensor_type.elem_type)}", each.name
+        elif each.type.tensor_type.elem_type not in NUMERIC_TYPES:
+            yield f"an input of type {type_name(each.type.tensor_type.elem_type)}", each.name
     for tensor in graph.initializer:
         if tensor.data_type not in _VALUE_TYPES:
-            yield f"a tensor of type {reading.type_name(tensor.data_type)}", tensor.name
+            yield f"a tensor of type {type_name(tensor.data_type)}", tensor.name
     for sparse in graph.sparse_initializer:
         yield "a sparse tensor", sparse.values.name
 
@@ -64,6 +65,6 @@ def _node_faults(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Iterator[st
         if name not in schema.attributes or not found.accepts(name, value):
             yield f"{op} with {name}={reprlib.repr(value)}"
     if op == "Cast" and (code := reading.attributes(node).get("to", 0)) not in _VALUE_TYPES:
-        yield f"Cast to {reading.type_name(code)}"
+        yield f"Cast to {type_name(code)}"
     if op == "BatchNormalization" and any(node.output[1:]):
         yield "BatchNormalization in training mode"

@@ -13,9 +13,10 @@ import numpy as np
 from fwdgraph.arrays import Array, DType
 from fwdgraph.errors import ModelError, ShapeError
 from fwdgraph.interop.onnx.limits import listed
+from fwdgraph.interop.storage import node_owning
 from fwdgraph.node import Node
 from fwdgraph.ops.labels import label
-from fwdgraph.ops.leaves import CONSTANT, PARAMETER, constant, count
+from fwdgraph.ops.leaves import CONSTANT, PARAMETER, count
 from fwdgraph.ops.movement import concatenate, reshape
 from fwdgraph.shapes import Product, Shape, Size
 
@@ -58,7 +59,7 @@ def as_node(value: Value, name: str | None = None) -> Node:
         return reshape(concatenate(parts), value.shape, name=name)
     if value.dtype.kind == "U":
         return label(np.arange(value.size).reshape(value.shape), value.ravel().tolist(), name=name)
-    return constant(value, name)
+    return node_owning(CONSTANT, value, name)
 
 
 def as_array(value: Value) -> Array:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
 
 from fwdgraph.arrays import Array
+from fwdgraph.interop.onnx.marks import KIND
 from fwdgraph.interop.onnx.sizes import MOVERS
 
 # The operands in which an operator takes weights.
@@ -26,13 +27,13 @@ _STATISTIC_NAME = re.compile(r"(^|[._/])(mean|mu|std|sigma|var|variance)($|[._/:
 _TORCH_KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 
 
-def torch_kinds(graph: onnx.GraphProto) -> dict[str, str]:
-    """PyTorch's newer exporter does say which tensors are parameters, and which buffers."""
+def marked_kinds(graph: onnx.GraphProto) -> dict[str, str]:
+    """Our own files, and those of PyTorch's newer exporter, do say which tensors are parameters."""
     return {
         each.name: entry.value
         for each in (*graph.value_info, *graph.initializer)
         for entry in each.metadata_props
-        if entry.key == _TORCH_KIND
+        if entry.key in (KIND, _TORCH_KIND)
     }
 
 
@@ -41,9 +42,10 @@ def find_weights(
 ) -> set[str]:
     """The names in `stored` of the tensors that training should change."""
     floats = {name for name, array in stored.items() if array.dtype.kind == "f"}
-    kinds = torch_kinds(graph)
+    kinds = marked_kinds(graph)
     candidates = {name for name in floats - kinds.keys() if stored[name].ndim and not _silences(stored[name])}
     weights = {name for name in floats if kinds.get(name) == "PARAMETER"}
+    weights |= {name for name in stored if kinds.get(name) == "parameter"}
     weights |= {name for name in candidates if _WEIGHT_NAME.search(name) and not _is_flags(stored[name])}
 
     made_of = {name: {name} & candidates for name in stored}  # stored tensors, and what rearranges only them
@@ -95,9 +97,16 @@ def _is_learnt(op: str, name: str, array: Array) -> bool:
 
 def _is_flags(array: Array) -> bool:
     """A mask of zeros and ones."""
-    return bool(0 < np.count_nonzero(array) < array.size and np.all((array == 0) | (array == 1)))
+    return _all_zero_or(lambda x: x == 1, array) and 0 < int(np.count_nonzero(array)) < array.size
 
 
 def _silences(array: Array) -> bool:
     """A mask of zeros and of numbers so low that softmax gives them nothing."""
-    return bool(array.any() and np.all((array == 0) | (array <= -1e4)))
+    return _all_zero_or(lambda x: x <= -1e4, array) and bool(array.any())
+
+
+def _all_zero_or(test: Callable[[Array], Array], array: Array) -> bool:
+    pieces = np.array_split(
+        array.reshape(-1), 1 + array.size // 2**16
+    )  # so that the test takes little memory
+    return all(np.all((piece == 0) | test(piece)) for piece in pieces)

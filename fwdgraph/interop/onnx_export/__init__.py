@@ -2,32 +2,41 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Container, Iterator
+from typing import Any
+
 from fwdgraph.errors import ModelError
 
 try:
     import onnx
-except ImportError as error:
+except ModuleNotFoundError as error:
     raise ModelError("writing ONNX needs the onnx package: pip install 'fwdgraph[onnx]'") from error
 
+from fwdgraph.arrays import Array
 from fwdgraph.graph import Graph
+from fwdgraph.interop import saved
+from fwdgraph.interop.onnx import marks, wire
 from fwdgraph.interop.onnx_export.builder import Builder, tensor_type
 from fwdgraph.interop.onnx_export.composites import COMPOSITES, has_operator
 from fwdgraph.interop.onnx_export.primitives import write_primitive
-from fwdgraph.node import Node
+from fwdgraph.interop.storage import Parts, bytes_of
+from fwdgraph.node import OPS, Node
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER
 from fwdgraph.order import ordered
 
 OPSET, IR_VERSION = 20, 9
 
 
-def to_onnx(graph: Graph) -> onnx.ModelProto:
+def to_onnx(graph: Graph) -> Parts:
+    """The content of the file."""
     order = ordered(graph.outputs, lambda node: node.inputs if has_operator(node) else node.sources)
     names = {node: graph.name_of(node) for node in graph.nodes}
     model = Builder(graph)
     for node in reversed(order):  # the last node of a body carries the name of its composite
         if node not in names:
             names[node] = model.unused_name(node.op)
-        if node.body is not None and not has_operator(node):
+        if node.body is not None and not has_operator(node) and not _gradient_mark(node):
             names.setdefault(node.body, names[node])
 
     for node in order:
@@ -45,14 +54,16 @@ def to_onnx(graph: Graph) -> onnx.ModelProto:
         "fwdgraph",
         [_declared(names[node], node) for node in graph.inputs],
         [_declared(name, node) for name, node in outputs.items()],
-        model.initializers,
     )
-    return onnx.helper.make_model(
+    proto = onnx.helper.make_model(
         content,
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="fwdgraph",
     )
+    if record := _record(graph, model):
+        marks.add_record(proto, record, model.stored)
+    return _serialised(proto, model.stored, {names[node] for node in order if node.operation is PARAMETER})
 
 
 def _write(model: Builder, node: Node, names: dict[Node, str]) -> str:
@@ -60,9 +71,53 @@ def _write(model: Builder, node: Node, names: dict[Node, str]) -> str:
         return write_primitive(model, node, [names[operand] for operand in node.inputs])
     if has_operator(node):
         return COMPOSITES[node.op](model, node, *(names[operand] for operand in node.inputs))
+    if mark := _gradient_mark(node):
+        result = model.op("Identity", names[node.body])
+        marks.mark(model.nodes[-1], mark, node.op)
+        return result
     return names[node.body]
+
+
+def _gradient_mark(node: Node) -> str | None:
+    """The mark for a node whose gradient is not that of its body."""
+    if node.operation is OPS["stop_gradient"]:
+        return marks.STOPS_GRADIENT
+    own_rule = node.operation.gradient is not None and node.operation is not OPS.get(node.op)
+    return marks.OWN_GRADIENT if own_rule and node.dtype.kind == "f" else None
 
 
 def _declared(name: str, node: Node) -> onnx.ValueInfoProto:
     shape = [size if isinstance(size, int) else str(size) for size in node.shape]
-    return onnx.helper.make_tensor_value_info(name, tensor_type(node.dtype), shape)
+    declared = onnx.helper.make_tensor_value_info(name, tensor_type(node.dtype), shape)
+    if node.operation is INPUT and node.attrs:
+        marks.mark(declared, marks.INPUT_OPTIONS, json.dumps(dict(node.attrs)))
+    return declared
+
+
+def _record(graph: Graph, model: Builder) -> dict[str, Any] | None:
+    """The graph as a .safetensors file describes it, with the model's tensors in place of its own."""
+    try:
+        description, tensors = saved.described(graph)
+    except ModelError:
+        return None  # other runtimes do not need it, and the marks keep us from a wrong gradient
+    stored = {id(array): name for name, array in model.stored.items()}
+    names = {key: stored.get(id(array)) or model.constant(array) for key, array in tensors.items()}
+    return {**description, "tensors": names}
+
+
+def _serialised(proto: onnx.ModelProto, stored: dict[str, Array], parameters: Container[str]) -> Parts:
+    content = [proto.graph.SerializeToString(), *_initializers(stored, parameters)]
+    proto.ClearField("graph")
+    return [proto.SerializeToString(), *wire.field(proto.GRAPH_FIELD_NUMBER, content)]
+
+
+def _initializers(stored: dict[str, Array], parameters: Container[str]) -> Iterator[bytes | memoryview]:
+    for name, array in stored.items():
+        tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=tensor_type(array.dtype))
+        marks.mark(tensor, marks.KIND, "parameter" if name in parameters else "constant")
+        data: Parts = []
+        if array.dtype.kind == "U":
+            tensor.string_data.extend(text.encode() for text in array.flat)
+        else:
+            data = wire.field(tensor.RAW_DATA_FIELD_NUMBER, [bytes_of(array)])
+        yield from wire.field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, [tensor.SerializeToString(), *data])

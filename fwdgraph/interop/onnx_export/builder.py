@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from fwdgraph.arrays import INT64, DType
+from fwdgraph.arrays import INT64, Array, DType
 from fwdgraph.errors import ModelError
 from fwdgraph.graph import Graph
 from fwdgraph.shapes import Shape, Size, factors
@@ -24,7 +24,7 @@ def tensor_type(dtype: DType) -> int:
 class Builder:
     def __init__(self, graph: Graph) -> None:
         self.nodes: list[onnx.NodeProto] = []
-        self.initializers: list[onnx.TensorProto] = []
+        self.stored: dict[str, Array] = {}
         self.shared: dict[Any, list[str]] = {}  # the results of operators that serve several nodes
         self._taken = set(map(graph.name_of, graph.nodes))
         self._counts: Counter[str] = Counter()
@@ -69,8 +69,7 @@ class Builder:
         self._weight_bytes += array.nbytes
         if self._weight_bytes > MAX_WEIGHT_BYTES:
             raise ModelError("an ONNX file holds at most 2 GB of weights; save it as .safetensors")
-        array = array.astype(object) if array.dtype.kind == "U" else array
-        self.initializers.append(onnx.numpy_helper.from_array(array, name))
+        self.stored[name] = array
         return name
 
     def cast(self, value: str, dtype: DType) -> str:

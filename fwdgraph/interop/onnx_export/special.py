@@ -38,19 +38,22 @@ def erf(model: Builder, node: Node, x: str) -> str:
 
 
 def erfc(model: Builder, node: Node, x: str) -> str:
-    if node.dtype == FLOAT32:
-        return model.op("Sub", np.float32(1), model.op("Erf", x))
-
+    # 1 - Erf would lose the tail.
     # For x >= 0, erfc(x) = exp(-x * x) * p(t) / (x + 4), and p is smooth in t = 1 - 8 / (x + 4).
     def p(t: Any) -> Any:
         return erfcx(8 / (1 - t) - 4) * 8 / (1 - t)
 
     fitted = np.polynomial.Chebyshev.interpolate(p, 21).convert(kind=np.polynomial.Polynomial)
-    shifted = model.op("Add", model.op("Abs", x), 4.0)
-    t = model.op("Sub", 1.0, model.op("Div", 8.0, shifted))
+    one = node.dtype.type(1)
+    negative = model.op("Less", x, 0 * one)
+    magnitude = model.op("Where", negative, model.op("Neg", x), x)  # Abs would have no slope at 0
+    shifted = model.op("Add", magnitude, 4 * one)
+    t = model.op("Sub", one, model.op("Div", 8 * one, shifted))
     bell = model.op("Exp", model.op("Neg", model.op("Mul", x, x)))
-    tail = model.op("Div", model.op("Mul", bell, _polynomial(model, fitted.coef.tolist(), t)), shifted)
-    return model.op("Where", model.op("Less", x, 0.0), model.op("Sub", 2.0, tail), tail)
+    tail = model.op(
+        "Div", model.op("Mul", bell, _polynomial(model, list(fitted.coef.astype(node.dtype)), t)), shifted
+    )
+    return model.op("Where", negative, model.op("Sub", 2 * one, tail), tail)
 
 
 def _polynomial(model: Builder, coefficients: Sequence[Any], x: str) -> str:

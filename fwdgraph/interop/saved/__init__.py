@@ -7,42 +7,48 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
-import safetensors.numpy
-
 from fwdgraph.arrays import Array
 from fwdgraph.errors import ModelError
 from fwdgraph.graph import Graph
+from fwdgraph.interop.saved import container
 from fwdgraph.interop.saved.reading import read_graph
-from fwdgraph.interop.saved.writing import describe_graph
+from fwdgraph.interop.saved.writing import Record, describe_graph
+from fwdgraph.interop.storage import Parts, bytes_of
 
 VERSION = 1
 MAX_JSON_BYTES = 64 * 2**20  # safetensors opens no header above 100 MB
 _BLANK = "00000000"  # what stands in the place of the checksum while that is computed
 
 
-def to_bytes(graph: Graph) -> bytes:
+def described(graph: Graph) -> tuple[Record, dict[str, Array]]:
+    """The description of a graph and its tensors, which are sure to load again."""
     description, tensors = describe_graph(graph)
-    text = json.dumps({"version": VERSION, "crc32": _BLANK, **description}, separators=(",", ":"))
+    text = json.dumps({"version": VERSION, **description}, separators=(",", ":"))
     if len(json.dumps([text, *tensors])) + 100 * len(tensors) > MAX_JSON_BYTES:
         raise ModelError(f"the description of the graph is longer than {MAX_JSON_BYTES:,} bytes")
-    read_graph(json.loads(text), tensors)  # a file that would not load is never written
-    # One entry only: safetensors writes several in any order, and one graph should always give one file.
-    return safetensors.numpy.save(tensors, {"fwdgraph": text.replace(_BLANK, checksum(text, tensors), 1)})
+    read_graph(description := json.loads(text), tensors)
+    return description, tensors
+
+
+def to_parts(graph: Graph) -> Parts:
+    description, tensors = described(graph)
+    text = json.dumps({"version": VERSION, "crc32": _BLANK, **description}, separators=(",", ":"))
+    return container.packed(tensors, {"fwdgraph": text.replace(_BLANK, checksum(text, tensors), 1)})
 
 
 def from_file(path: Path) -> Graph:
     try:
-        with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
+        with path.open("rb") as file:
+            metadata, entries = container.read_header(file)
             if "fwdgraph" not in metadata:
                 raise ModelError("it holds tensors but no graph, so graph.save did not write it")
             description = json.loads(metadata["fwdgraph"])
             _check_version(description["version"])
             blanked = metadata["fwdgraph"].replace(description["crc32"], _BLANK, 1)
-            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a dict)
+            tensors = container.read_tensors(file, entries)
     except ModelError:
         raise
-    except (safetensors.SafetensorError, ValueError, TypeError, KeyError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise ModelError(f"it is damaged, or not a safetensors file: {error}") from error
     if description["crc32"] != checksum(blanked, tensors):
         raise ModelError("it is damaged: its checksum does not match its contents")
@@ -62,5 +68,5 @@ def checksum(text: str, tensors: Mapping[str, Array]) -> str:
     value = zlib.crc32(text.encode())
     for key, tensor in sorted(tensors.items()):
         value = zlib.crc32(f"{key} {tensor.dtype} {list(tensor.shape)}".encode(), value)
-        value = zlib.crc32(tensor.reshape(-1).data, value)
+        value = zlib.crc32(bytes_of(tensor), value)
     return f"{value:08x}"

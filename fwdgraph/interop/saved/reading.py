@@ -10,16 +10,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from fwdgraph.arrays import BOOL, Array
+from fwdgraph.arrays import Array
 from fwdgraph.errors import FwdGraphError, ModelError
 from fwdgraph.graph import Graph
 from fwdgraph.interop.saved.options import decode
 from fwdgraph.interop.saved.vocabulary import BUILDERS
+from fwdgraph.interop.storage import node_owning
 from fwdgraph.node import Kind, Node, Op
 from fwdgraph.ops.layers.recurrent import RESULTS
-from fwdgraph.ops.leaves import INPUT, PARAMETER, constant, parameter, stand_in
+from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
 from fwdgraph.provenance import current_scope
 from fwdgraph.shapes import as_shape, factors, free_names
 
@@ -104,7 +103,7 @@ class _Reader:
             rule = self._rule(record["gradient"], body, inputs) if "gradient" in record else None
             node = Node(Op(op, Kind.COMPOSITE, None, rule), inputs, body.shape, body.dtype, options, body)
         elif op in ("parameter", "constant"):
-            node = (parameter if op == "parameter" else constant)(self._tensor(record["tensor"]))
+            node = node_owning(PARAMETER if op == "parameter" else CONSTANT, self._tensor(record["tensor"]))
         else:
             node = self._named(op, inputs, options)
         node = replace(node, given_name=record.get("name"))
@@ -115,8 +114,7 @@ class _Reader:
     def _tensor(self, key: str) -> Array:
         if key in self._taken or key not in self._tensors:  # many copies of one tensor could fill memory
             raise ModelError(f"the tensor {key!r} is missing, or used twice")
-        tensor = self._taken[key] = self._tensors[key]
-        return tensor.view(np.uint8).astype(BOOL) if tensor.dtype == BOOL else tensor  # only 0 and 1
+        return self._taken.setdefault(key, self._tensors[key])
 
     def _named(self, op: str, inputs: tuple[Node, ...], options: dict[str, Any]) -> Node:
         if op not in BUILDERS:

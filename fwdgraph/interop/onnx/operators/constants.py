@@ -10,8 +10,8 @@ import onnx
 
 from fwdgraph.arrays import FLOAT32, INT64, Array, DType
 from fwdgraph.errors import ShapeError
-from fwdgraph.interop.onnx.reading import dtype_of
 from fwdgraph.interop.onnx.rules import rule
+from fwdgraph.interop.onnx.tensors import dtype_of
 from fwdgraph.interop.onnx.values import Sizes, Value, as_array, as_node, as_sizes, require, sizes_value
 from fwdgraph.node import Node
 from fwdgraph.ops.elementwise import cast, equal, to_dtype

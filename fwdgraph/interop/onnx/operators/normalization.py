@@ -6,8 +6,8 @@ from typing import Literal
 
 from fwdgraph.interop.formulas import length
 from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal
-from fwdgraph.interop.onnx.reading import dtype_of
 from fwdgraph.interop.onnx.rules import Context, rule
+from fwdgraph.interop.onnx.tensors import dtype_of
 from fwdgraph.interop.onnx.values import Ints, as_array
 from fwdgraph.node import Node
 from fwdgraph.ops.elementwise import equal, sqrt, to_dtype, where
