@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import enum
 import functools
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fwdgraph.arrays import Array
 from fwdgraph.node import Kind, Node
-from fwdgraph.shapes import Shape, Size, free_names, product, quotient
+from fwdgraph.shapes import Shape, Size, free_names, product, quotient, resolve
 
 Axes = tuple[int, ...]
 
@@ -25,6 +26,13 @@ def along(axes: Axes, item: Any) -> tuple[Any, ...]:
     if axes == (0,):
         return item, ...
     return *(item if axis in axes else slice(None) for axis in range(max(axes, default=-1) + 1)), ...
+
+
+def bytes_per_row(nodes: Iterable[Node], batch: str, sizes: Mapping[str, int]) -> int:
+    """What each row of the batch adds to the values of these nodes."""
+    of_one_row = {**sizes, batch: 1}
+    with_rows = (node for node in nodes if batch in free_names(node.shape))
+    return sum(node.dtype.itemsize * resolve(product(node.shape), of_one_row) for node in with_rows)
 
 
 def with_batch(array: Array, node: Node, axes: Axes) -> Array:

@@ -18,7 +18,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import fwdgraph as fg
 from fwdgraph.arrays import Array
-from fwdgraph.interop.onnx import reading, support  # noqa: F401 (support fills the table)
+from fwdgraph.interop.onnx import reading, support, tensors  # noqa: F401 (support fills the table)
 from fwdgraph.interop.onnx.rules import RULES, find_rule
 from fwdgraph.interop.onnx.values import Ints
 from fwdgraph.shapes import Shape
@@ -34,7 +34,7 @@ def node_cases():
 
 def _in_scope(graph):
     types = {each.type.tensor_type.elem_type for each in (*graph.input, *graph.output)}
-    return all(node.op_type in RULES for node in graph.node) and types <= reading.NUMERIC_TYPES
+    return all(node.op_type in RULES for node in graph.node) and types <= tensors.NUMERIC_TYPES
 
 
 def _shape_operands(model):

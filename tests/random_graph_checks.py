@@ -169,7 +169,10 @@ def check_round_trip(example, suffix, tally):
         return
     with tempfile.TemporaryDirectory() as folder:
         try:
-            loaded = fg.load(example.graph.save(Path(folder, "graph" + suffix)))
+            path = example.graph.save(Path(folder, "graph" + suffix))
+            loaded = fg.load(path)
+            if suffix == ".onnx":  # without the record of the graph, so that the operators are tested
+                loaded = fg.from_onnx(path.read_bytes().replace(b"fwdgraph.graph", b"fwdgraph.other"))
         except Exception as error:
             error.add_note(listing(example.graph))
             raise

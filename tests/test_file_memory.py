@@ -108,3 +108,29 @@ def test_a_lack_of_memory_in_protobuf_is_not_taken_for_damage(tmp_path, need):
     tensor.int64_data.extend([1] * count)  # a byte each in the file, and eight in memory
     onnx.save(model, tmp_path / "m.onnx")
     in_new_process(parse_within_a_cap, tmp_path / "m.onnx", small)
+
+
+def compile_within_a_cap(build):
+    build(64).compile()
+    graph = build(WIDTH)
+    cap_memory(SIZE * 13 // 10)
+    return graph.compile(threads=1)(np.zeros(graph.inputs[0].shape[1:]))[0].any()
+
+
+def transposed(width):
+    x = fg.input("x", ("batch", width))
+    return fg.Graph([x @ fg.parameter(np.ones((width, width), "float32")).T, x])
+
+
+def convolutions(width):
+    x, kernels = (
+        fg.input("x", ("batch", width // 8, 2, 2)),
+        np.ones((width // 8, width // 8, 2, 2), "float32"),
+    )
+    return fg.Graph([fg.conv2d(x, fg.parameter(kernels)) for _ in range(16)])
+
+
+@linux_only
+@pytest.mark.parametrize("build", [network, transposed, convolutions])
+def test_compiling_takes_the_memory_of_the_packed_weights(build):
+    assert not in_new_process(compile_within_a_cap, build)

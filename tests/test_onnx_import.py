@@ -18,8 +18,12 @@ def dense():
     return model(DENSE, W=(2, 3), b=(2,))
 
 
+def stored_models(data_dir):
+    return [file.with_suffix(".onnx") for file in sorted(data_dir.glob("*/*.npz"))]
+
+
 def test_every_stored_model_gives_its_stored_outputs(data_dir, engine):
-    files = sorted(data_dir.glob("*/*.onnx"))
+    files = stored_models(data_dir)
     assert len(files) >= 19
     for file in files:
         graph, stored = fg.load(file), np.load(file.with_suffix(".npz"))
@@ -33,7 +37,7 @@ def test_every_stored_model_gives_its_stored_outputs(data_dir, engine):
 
 
 def test_every_stored_model_has_gradients_for_its_weights(data_dir):
-    for file in sorted(data_dir.glob("*/*.onnx")):
+    for file in stored_models(data_dir):
         graph, stored = fg.load(file), np.load(file.with_suffix(".npz"))
         loss = sum(fg.sum(fg.sin(node)) for node in graph.outputs if node.dtype.kind == "f")
         grads = (

@@ -13,6 +13,7 @@ from fwdgraph.graph import Graph
 from fwdgraph.node import Node
 from fwdgraph.ops.leaves import CONSTANT, PARAMETER
 from fwdgraph.order import with_bodies
+from fwdgraph.rows import bytes_per_row
 from fwdgraph.shapes import product, resolve
 
 PIECE_BYTES = 16 * 2**20
@@ -25,16 +26,18 @@ def batch_axis(graph: Graph, node: Node) -> int | None:
 
 def outputs_for(graph: Graph, feeds: Sequence[Array]) -> Sequence[Array]:
     """From the executor where that needs little memory, since it starts at once, and else compiled."""
-    if _bytes(with_bodies(graph.outputs), _sizes(graph, feeds)) <= PIECE_BYTES:
+    sizes = graph.signature.bind(feeds, {}, copy=False, lazily=True).sizes
+    computed = (node for node in with_bodies(graph.outputs) if node.operation not in (PARAMETER, CONSTANT))
+    if sum(node.dtype.itemsize * resolve(product(node.shape), sizes) for node in computed) <= PIECE_BYTES:
         return graph.forward(*feeds).outputs
     predict = graph.compile()
 
     def compute(piece: Sequence[Array]) -> Sequence[Array]:
         return predict(*piece) if len(graph.outputs) > 1 else [predict(*piece)]
 
-    pieces = list(split(graph, feeds, [*graph.inputs, *graph.outputs])) if keeps_rows_apart(predict) else []
-    if len(pieces) < 2:
+    if not (keeps_rows_apart(predict) and sizes[str(graph.signature.batch)] > 1):
         return compute(feeds)
+    pieces = split(graph, feeds, [*graph.inputs, *graph.outputs])
     axes: list[Any] = [batch_axis(graph, node) for node in graph.outputs]
     joined = spooled([np.moveaxis(y, axis, 0) for y, axis in zip(compute(piece), axes)] for piece in pieces)
     return [np.moveaxis(y, 0, axis) for y, axis in zip(joined, axes)]
@@ -47,30 +50,11 @@ def keeps_rows_apart(predict: Callable[..., Any]) -> bool:
 
 def split(graph: Graph, feeds: Sequence[Array], held: Iterable[Node]) -> Iterator[Sequence[Array]]:
     """The feeds in pieces of so few rows that the values of the nodes in `held` take little memory."""
-    batch, sizes = graph.signature.batch, _sizes(graph, feeds)
-    shapes = [tuple(resolve(size, sizes) for size in node.shape) for node in graph.inputs]
-    if not isinstance(batch, str) or not sizes[batch] or shapes != [feed.shape for feed in feeds]:
-        yield feeds  # a single row, or feeds whose error should name their true shape
+    signature, batch = graph.signature, graph.signature.batch
+    arrays, sizes, _ = signature.bind(feeds, {}, copy=False, lazily=True)
+    if not isinstance(batch, str) or sizes[batch] < 2:
+        yield feeds
         return
-    nodes = list(held)
-    per_row = _bytes(nodes, {**sizes, batch: 1}) - _bytes(nodes, {**sizes, batch: 0})
-    step = max(PIECE_BYTES // max(per_row, 1), 1)
+    step = max(PIECE_BYTES // max(bytes_per_row(held, batch, sizes), 1), 1)
     for start in range(0, sizes[batch], step):
-        rows = slice(start, start + step)
-        yield [
-            feed[tuple(rows if size == batch else slice(None) for size in node.shape)]
-            for node, feed in zip(graph.inputs, feeds)
-        ]
-
-
-def _sizes(graph: Graph, feeds: Sequence[Array]) -> dict[str, int]:
-    sizes = dict.fromkeys(graph.signature.sizes, 1)
-    for node, feed in zip(graph.inputs, feeds):
-        pairs = zip(reversed(node.shape), reversed(feed.shape))
-        sizes.update({size: length for size, length in pairs if isinstance(size, str)})
-    return sizes
-
-
-def _bytes(nodes: Iterable[Node], sizes: dict[str, int]) -> int:
-    computed = (node for node in nodes if node.operation not in (PARAMETER, CONSTANT))
-    return sum(node.dtype.itemsize * resolve(product(node.shape), sizes) for node in computed)
+        yield signature.rows(arrays, slice(start, start + step))

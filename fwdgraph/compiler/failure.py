@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from fwdgraph.arrays import Array
-from fwdgraph.compiler.memory import bytes_of
 from fwdgraph.compiler.rewrites import may_fail
 from fwdgraph.executor import Schedule
 from fwdgraph.feeds import Feeds
 from fwdgraph.graph import Graph
 from fwdgraph.node import Node
 from fwdgraph.order import ordered, sources_of
+from fwdgraph.rows import bytes_per_row
 from fwdgraph.run import evaluate
-from fwdgraph.shapes import free_names, resolve
+from fwdgraph.shapes import free_names
 
 _MOST_BYTES_EXECUTED = 1 << 24
 
@@ -34,8 +34,7 @@ def failing_rows(
     if not isinstance(batch, str) or indexes_rows:
         return 0, feeds._replace(arrays=signature.cleaned(feeds.arrays))
 
-    with_rows = [bytes_of(node) for node in nodes if batch in free_names(node.shape)]
-    row_bytes = sum(resolve(size, feeds.sizes | {batch: 1}) for size in with_rows)
+    row_bytes = bytes_per_row(nodes, batch, feeds.sizes)
     start, stop = 0, feeds.sizes[batch]
     while stop - start > max(1, _MOST_BYTES_EXECUTED // max(1, row_bytes)):
         middle = (start + stop) // 2

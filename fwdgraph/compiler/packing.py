@@ -15,7 +15,7 @@ from fwdgraph.executor import Schedule
 from fwdgraph.node import Node
 from fwdgraph.shapes import resolve
 
-_BYTES_COMPUTED_AT_ONCE = 1 << 24
+_BYTES_COMPUTED_AT_ONCE = 1 << 22
 
 
 class Panels(NamedTuple):

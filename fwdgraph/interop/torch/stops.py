@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from fwdgraph.interop.onnx.reading import STOPS_GRADIENT
+from fwdgraph.interop.onnx.marks import STOPS_GRADIENT
 
 _DETACHING = (torch.detach, torch.Tensor.detach, torch.Tensor.data.__get__)  # type: ignore[attr-defined]
 
