@@ -1,9 +1,9 @@
 """For checks that could crash or hang, or that take long at their full size."""
 
 import faulthandler
+import mmap
 import multiprocessing
 import os
-import resource
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -13,6 +13,7 @@ import pytest
 
 FULL_SIZE = bool(os.environ.get("FWDGRAPH_FULL_SIZE"))
 
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and links")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's view of a process")
 
 
@@ -42,8 +43,10 @@ def modules_loaded_by(code, *arguments):
 
 def memory_in_use():
     """The bytes that this process has mapped, and those of them that are resident."""
-    return [int(pages) * resource.getpagesize() for pages in Path("/proc/self/statm").read_text().split()[:2]]
+    return [int(pages) * mmap.PAGESIZE for pages in Path("/proc/self/statm").read_text().split()[:2]]
 
 
 def cap_memory(spare_bytes):
+    import resource  # which Windows lacks
+
     resource.setrlimit(resource.RLIMIT_AS, (memory_in_use()[0] + spare_bytes, resource.RLIM_INFINITY))

@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from processes import in_new_process
+from processes import in_new_process, posix_only
 
 import fwdgraph as fg
 from fwdgraph.compiler import cache, engine
@@ -29,9 +29,14 @@ def compiles(width=3, seed=0):
     return llvm.called
 
 
-def test_one_entry_serves_any_weights_and_is_private(folder):
+def test_one_entry_serves_any_weights():
     assert [compiles(seed=0), compiles(seed=1), compiles(width=4)] == [True, False, True]
-    assert [path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())] == [0, 0, 0]
+
+
+@posix_only
+def test_the_folder_and_its_entries_are_private(folder):
+    compiles()
+    assert [path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir())] == [0, 0]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +57,10 @@ def test_a_damaged_entry_is_replaced(folder, damage):
 
 
 def test_an_entry_for_another_processor_is_not_used_even_under_the_right_name(folder):
-    with patch.dict(host_targets(), host=dataclasses.replace(host_targets()["host"], cpu="generic")):
+    other_processor = dataclasses.replace(
+        host_targets()["host"], cpu=""
+    )  # LLVM's default, which no host reports
+    with patch.dict(host_targets(), host=other_processor):
         compiles()
     [other] = folder.iterdir()
     assert compiles()

@@ -7,13 +7,16 @@ import functools
 import hashlib
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import llvmlite
 import platformdirs
 from llvmlite import ir
 
+from fwdgraph.arrays import Array
 from fwdgraph.compiler import cpython, engine
+from fwdgraph.compiler.emit.c_function import emit_allocating_function, emit_c_functions
 from fwdgraph.compiler.emit.entry import emit_entry_points
 from fwdgraph.compiler.emit.program import emit_program
 from fwdgraph.compiler.plan import Plan
@@ -29,18 +32,36 @@ def source_of(plan: Plan, target: Target) -> str:
     return str(module)
 
 
+def _c_source_of(plan: Plan, target: Target) -> str:
+    module = ir.Module()
+    emit_program(module, plan, target)
+    emit_c_functions(module, plan, "graph")
+    emit_allocating_function(module, plan, "graph")
+    return str(module)
+
+
 @functools.lru_cache(maxsize=64)
 def library_for(plan: Plan, target: Target) -> engine.Library:
     symbols = cpython.symbols()
-    key = hashlib.sha256(repr((_compiler_version(), target, plan)).encode()).digest()
+    return engine.Library(_machine_code(source_of, plan, target), symbols, ["predict", "run_exactly"])
+
+
+def c_library_for(plan: Plan, target: Target, weights: Array) -> engine.Library:
+    """The plan's C functions, tied to weights that the caller keeps alive."""
+    code = _machine_code(_c_source_of, plan, target)
+    return engine.Library(code, {"weights": weights.ctypes.data}, ["graph_call", "graph_predict"])
+
+
+def _machine_code(write: Callable[[Plan, Target], str], plan: Plan, target: Target) -> bytes:
+    key = hashlib.sha256(repr((_compiler_version(), write.__name__, target, plan)).encode()).digest()
     folder = Path(os.environ.get("FWDGRAPH_CACHE_DIR") or platformdirs.user_cache_dir("fwdgraph"))
     path = folder / f"{key.hex()}.code"
     code = _read(path, key)
     if code is None:
-        code = engine.object_code(source_of(plan, target), target)
+        code = engine.object_code(write(plan, target), engine.loadable(target))
         with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
             _write(path, _seal(key, code) + code)
-    return engine.Library(code, symbols, ["predict", "run_exactly"])
+    return code
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -25,9 +26,16 @@ class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
     _dispose = llvm.NewPassManager._dispose  # llvmlite's own class never frees itself
 
 
+def loadable(target: Target) -> Target:
+    """The same processor, in the object format that `Library` links. On Windows that is not the system's."""
+    return replace(target, triple=f"{target.triple}-elf") if os.name == "nt" else target
+
+
 def _machine(target: Target) -> Any:
+    # Windows has no JITLink. The older linker puts sections anywhere, so addresses must have all 64 bits.
+    reloc, codemodel = ("static", "large") if target.triple.endswith("-elf") else ("pic", "small")
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=target.features, opt=2, reloc=reloc, codemodel=codemodel
     )
 
 
@@ -58,7 +66,7 @@ def assembly(source: str, target: Target) -> str:
 
 
 class Library:
-    """An object file linked into this process. Its code lives as long as this object."""
+    """An object file for a `loadable` target, linked into this process for as long as this object lives."""
 
     def __init__(self, code: bytes, symbols: Mapping[str, int], functions: Iterable[str]) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
@@ -68,5 +76,5 @@ class Library:
             builder.export_symbol(name)
         with _lock:
             # Unlike MCJIT, JITLink keeps code and constants within reach of 32-bit offsets.
-            linker = llvm.create_lljit_compiler(use_jit_link=True)
+            linker = llvm.create_lljit_compiler(use_jit_link=os.name != "nt")
             self.addresses = builder.link(linker, "fwdgraph")

@@ -18,6 +18,7 @@ from fwdgraph.compiler.emit.values import BYTE, INT32, POINTER, Code, ir_type
 from fwdgraph.compiler.plan import ALIGNMENT, Plan, Region
 
 _SIZE_T = np.dtype("uint64")
+_STACK_BYTES = 32768  # for scratch, where malloc would take longer than a small network
 
 
 class Status(enum.IntEnum):
@@ -44,6 +45,21 @@ def emit_c_functions(module: Any, plan: Plan, prefix: str) -> None:
     own = [code.data("weights") if region is Region.WEIGHTS else null for region in Region]
     regions = code.array_of([*own, *arrays], POINTER)
     code.finish(code.call("run", INT32, regions, code.array_of(sizes, INT64), scratch))
+
+
+def emit_allocating_function(module: Any, plan: Plan, prefix: str) -> None:
+    """int NAME_call(int64_t sizes..., inputs..., outputs...) is NAME_predict with scratch of its own."""
+    arrays = [POINTER] * (len(plan.inputs) + len(plan.outputs))
+    code = Code(module, f"{prefix}_call", INT32, [*[INT64] * len(plan.sizes), *arrays])
+    needed = code.call(f"{prefix}_scratch_bytes", _SIZE_T, *code.arguments[: len(plan.sizes)])
+    with code.when(needed <= _STACK_BYTES):
+        code.finish(
+            code.call(f"{prefix}_predict", INT32, *code.arguments, code.stack(BYTE, _STACK_BYTES), needed)
+        )
+    scratch = code.call("malloc", POINTER, needed)
+    status = code.call(f"{prefix}_predict", INT32, *code.arguments, scratch, needed)  # it refuses a null
+    code.call("free", None, scratch)
+    code.finish(status)
 
 
 def emit_room_for_weights(module: Any, marker: bytes, size: int) -> None:
