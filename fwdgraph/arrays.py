@@ -87,7 +87,7 @@ def convert(value: Any, dtype: DType, what: str, *, copy: bool) -> Array:
         result = _narrowed(source, dtype)
     except FloatingPointError:
         raise FeedError(f"{what} expects {dtype}, got a value too large for it") from None
-    if dtype.kind != "f" and (changed := result != source).any():
+    if dtype.kind != "f" and (changed := _changed(source, result)).any():
         raise FeedError(f"{what} expects {dtype}, got the value {source[changed][0]}")
     return result
 
@@ -95,6 +95,14 @@ def convert(value: Any, dtype: DType, what: str, *, copy: bool) -> Array:
 @np.errstate(all="ignore", over="raise")
 def _narrowed(source: Array, dtype: DType) -> Array:
     return source.astype(dtype, order="C")
+
+
+def _changed(source: Array, result: Array) -> Array:
+    changed: Array = result != source
+    if source.dtype.kind == "f" and result.dtype.kind != "b":
+        # ARM turns 2.0**63 into the largest int64, which rounds back to it in the comparison.
+        changed |= source >= np.float64(np.iinfo(result.dtype).max + 1)
+    return changed
 
 
 def read_only(array: Any) -> Array:

@@ -126,7 +126,13 @@ def test_a_bad_feed_names_the_input_and_the_cause(engine):
 
 @pytest.mark.parametrize(
     ("dtype", "bad"),
-    [("int64", [1.5, np.nan, np.inf, 2.0**63, 2**63]), ("uint8", [-1, 256]), ("bool", [2, 0.5])],
+    [
+        ("int64", [1.5, np.nan, np.inf, 2.0**63, 2**63]),
+        ("uint8", [-1, 256]),
+        ("uint64", [2.0**64]),
+        ("int32", [np.float32(2**31)]),
+        ("bool", [2, 0.5]),
+    ],
 )
 def test_a_feed_is_converted_only_if_it_keeps_its_value(engine, dtype, bad):
     run = engine(doubling(dtype, ("batch",)))
