@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
+from fwdgraph.compiler.cgroups import cpu_quotas
 from fwdgraph.errors import GraphError
 
 WORK_WORTH_THREADS = 20_000_000
@@ -16,9 +17,10 @@ _MOST_WORK_AT_ONCE = 500_000_000  # some milliseconds, after which Python looks 
 
 
 def thread_count(threads: Any) -> int:
-    """By default, the cores that this process may use, or OMP_NUM_THREADS if that is fewer."""
+    """By default, the cores that this process may use, within its CPU quota and OMP_NUM_THREADS."""
     if threads is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = min([cores, *cpu_quotas()])
         asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
         return min(cores, int(asked) or cores) if asked.isdecimal() else cores
     if not hasattr(threads, "__index__") or threads < 1:
