@@ -13,9 +13,16 @@ from contextlib import contextmanager, redirect_stderr
 
 import graphviz
 
+from fwdgraph.errors import FwdGraphError
+
 FORMATS = ("svg", "png", "pdf", "dot")
 _DPI, _LONGEST_SIDE, _MOST_PIXELS = 192, 30_000, 40e6  # Cairo refuses a side above 32,767
+_DEBIAN_PACKAGES = "libglib2.0-0 libx11-6 libxext6 libxrender1 libexpat1 fonts-dejavu-core"
 _LOCK = threading.Lock()  # Graphviz keeps its state in globals
+
+
+class GraphvizMissingError(FwdGraphError, ImportError):
+    """The wheel expects libraries that a slim container lacks."""
 
 
 def encode(dot: graphviz.Digraph, format: str) -> bytes:
@@ -33,7 +40,13 @@ def _dpi(dot: graphviz.Digraph) -> float:
 
 
 def _draw(dot: graphviz.Digraph, format: str, arguments: str = "") -> bytes:
-    import pygraphviz
+    try:
+        import pygraphviz
+    except ImportError as error:
+        raise GraphvizMissingError(
+            f"Graphviz cannot be loaded: {error}. On Linux it needs some system libraries; on Debian or "
+            f"Ubuntu, run `apt-get install {_DEBIAN_PACKAGES}`. A .dot file needs none of them"
+        ) from error
 
     with _LOCK, _without_font_warnings(), redirect_stderr(io.StringIO()):  # which says that graphs are large
         return bytes(
