@@ -83,11 +83,13 @@ _ON_FIRST_USE = {
     "from_onnx": "interop.onnx",
     "from_sklearn": "interop.sklearn",
     "from_torch": "interop.torch",
+    "to_numba": "interop.numba",
 }
 
 if TYPE_CHECKING:
     from fwdgraph.inspect.compare import compare
     from fwdgraph.interop.files import load
+    from fwdgraph.interop.numba import to_numba
     from fwdgraph.interop.onnx import from_onnx
     from fwdgraph.interop.sklearn import from_sklearn
     from fwdgraph.interop.torch import from_torch
@@ -113,7 +115,7 @@ __all__ = [
     "from_sklearn", "from_torch", "grad", "greater", "greater_equal", "input", "jacobian", "label", "less",
     "less_equal", "load", "log", "log1p", "max", "maximum", "mean", "min", "minimum", "mlp", "multiply",
     "negative", "not_equal", "parameter", "power", "reshape", "rint", "scope", "sin", "sqrt", "stop_gradient",
-    "subtract", "sum", "take", "tanh", "trace", "transpose", "where",
+    "subtract", "sum", "take", "tanh", "to_numba", "trace", "transpose", "where",
 ]  # fmt: skip
 __all__ += activations.__all__
 __all__ += core.__all__

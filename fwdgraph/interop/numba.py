@@ -1,0 +1,170 @@
+"""A graph as a function that `@numba.njit` code can call.
+
+Numba checks the feeds and makes the outputs, and the graph's C function does the rest. For each mix of
+argument types, Numba gets a small function to compile. This one is for a batch of three columns:
+
+    def call(feeds):
+        (x0,) = feeds
+        size0 = x0.shape[0]
+        if x0.shape[0] != size0 or x0.shape[1] != 3:
+            raise WrongShape("input 'x' expects shape (batch, 3)", x0.shape)
+        x0 = np.ascontiguousarray(x0)
+        y0 = np.empty((size0, 1), np.float32)
+        check(native(size0, x0.ctypes, y0.ctypes))
+        return y0
+"""
+
+from __future__ import annotations
+
+import ctypes
+import keyword
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fwdgraph.arrays import Array
+from fwdgraph.compiler.cache import c_library_for
+from fwdgraph.compiler.emit.c_function import Status
+from fwdgraph.compiler.plan import Plan, Port
+from fwdgraph.compiler.planner import make_program
+from fwdgraph.compiler.target import choose, host_targets
+from fwdgraph.errors import CompileError, DTypeError, FeedError, OutOfRangeError
+from fwdgraph.graph import Graph
+from fwdgraph.shapes import Size, show, substitute
+
+# Numba writes bare addresses into its callers, and never frees them. So what they point to must stay too.
+_KEPT: list[object] = []
+
+
+def to_numba(graph: Graph, *, target: str = "host") -> Callable[..., Any]:
+    """A Numba function from the graph's inputs to its outputs, for `@numba.njit` code to call."""
+    try:
+        import numba.extending
+    except ImportError as error:
+        raise CompileError(f"Numba cannot be loaded: {error}. Run `pip install numba`") from error
+    if not isinstance(graph, Graph):
+        raise DTypeError(f"to_numba expects a Graph, got {type(graph).__name__}")
+    processor = choose(target, host_targets())
+    program = make_program(graph, processor)
+    plan, names = program.plan, graph.signature.names
+    library = c_library_for(plan, processor, program.weights)
+    _KEPT.append((library, program.weights))
+
+    sizes, arrays = [ctypes.c_int64] * len(plan.sizes), [ctypes.c_void_p] * len(plan.inputs + plan.outputs)
+    helpers = {
+        "np": np,
+        "WrongShape": WrongShape,
+        "check": numba.njit(_check, inline="always"),
+        "converted": numba.njit(_converted, inline="always"),
+        "native": ctypes.CFUNCTYPE(ctypes.c_int32, *sizes, *arrays)(library.addresses["graph_call"]),
+    }
+
+    def call(feeds):  # type: ignore[no-untyped-def]  # Python runs it only under NUMBA_DISABLE_JIT
+        return call_for_types(numba.typeof(feeds))(feeds)
+
+    @numba.extending.overload(call)
+    def call_for_types(feeds):  # type: ignore[no-untyped-def]
+        return _defined("call(feeds)", list(_body(plan, names, feeds)), helpers)
+
+    parameters = _parameters(names)
+    as_arrays = show(f"_asarray({name})" for name in parameters)
+    header, body = f"predict({', '.join(parameters)})", [f"return _call({as_arrays})"]
+    function: Callable[..., Any] = numba.njit(nogil=True)(
+        _defined(header, body, {"_call": call, "_asarray": np.asarray})
+    )
+    return function
+
+
+class WrongShape(FeedError):
+    """Words its message late, since Numba takes seconds to compile code that formats a string."""
+
+    def __str__(self) -> str:
+        expected, shape = self.args
+        return f"{expected}, got {show(shape)}"
+
+
+def _parameters(names: Sequence[str]) -> Sequence[str]:
+    """The inputs' names, if Python allows them all."""
+    allowed = all(name.isidentifier() and name[0] != "_" and not keyword.iskeyword(name) for name in names)
+    return names if allowed else [f"input_{at}" for at in range(len(names))]
+
+
+def _defined(header: str, body: list[str], helpers: dict[str, Any]) -> Any:
+    made: dict[str, Any] = {}
+    exec("\n    ".join([f"def {header}:", *body]), {"__name__": __name__, **helpers}, made)
+    return made.popitem()[1]
+
+
+def _body(plan: Plan, names: Sequence[str], feeds: Sequence[Any]) -> Iterator[str]:
+    """The lines of `call`, for feeds of these Numba array types."""
+    variables = {name: f"size{at}" for at, name in enumerate(plan.sizes)}
+    inputs, outputs = [f"x{at}" for at in range(len(feeds))], [f"y{at}" for at in range(len(plan.outputs))]
+    labels = [f"input {name!r}" for name in names]
+    shapes = list(map(_given_shape, inputs, feeds, plan.inputs, labels))
+
+    def written(size: Size) -> str:
+        return str(substitute(size, variables))
+
+    yield f"{show(inputs)} = feeds"
+    pairs = [list(zip(shape, port.shape)) for shape, port in zip(shapes, plan.inputs)]
+    for name, variable in variables.items():
+        yield f"{variable} = {next(given for axes in pairs for given, size in axes if size == name)}"
+    for x, feed, port, label, axes in zip(inputs, feeds, plan.inputs, labels, pairs):
+        if axes:
+            shared = " with the sizes of the other inputs" if len(inputs) > 1 and variables else ""
+            yield f"if {' or '.join(f'{given} != {written(size)}' for given, size in axes)}:"
+            yield f"    raise WrongShape({f'{label} expects shape {show(port.shape)}{shared}'!r}, {x}.shape)"
+        yield f"{x} = {_cleaned(x, feed, port, label)}"
+
+    single_row = {feed.ndim < len(port.shape) for feed, port in zip(feeds, plan.inputs) if _batch_axes(port)}
+    results = []
+    for y, port in zip(outputs, plan.outputs):
+        left_out = _batch_axes(port) if single_row == {True} else ()
+        shape = [written(size) for axis, size in enumerate(port.shape) if axis not in left_out]
+        yield f"{y} = np.empty({show(shape)}, np.{port.dtype.type.__name__})"
+        results.append(y if shape else f"{y}[()]")  # Numba can do little with an array of no axes
+    pointers = (f"{array}.ctypes" for array in [*inputs, *outputs])
+    yield f"check(native({', '.join([*variables.values(), *pointers])}))"
+    yield f"return {', '.join(results)}"
+
+
+def _batch_axes(port: Port) -> tuple[int, ...]:
+    return (0,) if port.batched else ()
+
+
+def _given_shape(x: str, feed: Any, port: Port, label: str) -> list[str]:
+    """An expression for the length of each of the port's axes. A single row has a batch of 1."""
+    shape = [f"{x}.shape[{axis}]" for axis in range(feed.ndim)]
+    for axis in _batch_axes(port) if feed.ndim < len(port.shape) else ():
+        shape.insert(axis, "1")
+    if len(shape) != len(port.shape):
+        raise FeedError(f"{label} expects shape {show(port.shape)}, got an array of {feed.ndim} axes")
+    return shape
+
+
+def _cleaned(x: str, feed: Any, port: Port, label: str) -> str:
+    """An expression for the feed's elements, in order and in the port's dtype."""
+    given, real = feed.dtype.name, port.dtype.kind == "f"
+    if given == port.dtype.name:
+        return x if feed.layout == "C" else f"np.ascontiguousarray({x})"
+    if not given.startswith(("bool", "int", "uint", *["float"] * real)):
+        raise FeedError(f"{label} expects {port.dtype}, got {given}")
+    message = f"{label} expects {port.dtype}, got a value that it cannot hold"
+    return f"converted({x}, np.{port.dtype.type.__name__}, {real}, {message!r})"
+
+
+def _check(status: int) -> None:
+    if status == Status.SCRATCH_TOO_SMALL:
+        raise MemoryError("there is no room for the graph's intermediate values")
+    if status != Status.OK:
+        raise OutOfRangeError("an index or a size is out of range; graph.forward names the node")
+
+
+def _converted(source: Array, dtype: Any, may_round: bool, message: str) -> Array:
+    result = np.empty(source.size, dtype)
+    for at, value in enumerate(source.flat):
+        result[at] = value
+        if result[at] != value and (np.isinf(result[at]) or not may_round):
+            raise FeedError(message)
+    return result
