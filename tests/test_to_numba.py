@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -145,16 +146,23 @@ def test_threads_call_it_at_once(predict):
 def rows_in_parallel():
     import numba
 
+    warnings.simplefilter("error", numba.NumbaPerformanceWarning)  # that the loop is not parallel after all
+    function = fg.to_numba(network())
+
     @numba.njit(parallel=True)
-    def each_row(function, x, y):
+    def each_row(x, y):
         for row in numba.prange(len(x)):
             y[row] = function(x[row])
         return y
 
-    return each_row(fg.to_numba(network()), X, np.empty(EXPECTED.shape, "float32"))
+    return each_row(X, np.empty(EXPECTED.shape, "float32"))
 
 
-def test_as_an_argument_in_a_parallel_loop():
+def test_as_an_argument(numba, predict):
+    assert_close(numba.njit(lambda function, x: function(x))(predict, X), EXPECTED)
+
+
+def test_in_a_parallel_loop():
     assert_close(in_new_process(rows_in_parallel), EXPECTED)  # Numba's threads would outlive the test
 
 

@@ -63,21 +63,22 @@ def to_numba(graph: Graph, *, target: str = "host") -> Callable[..., Any]:
     def call(feeds):  # type: ignore[no-untyped-def]  # Python runs it only under NUMBA_DISABLE_JIT
         return call_for_types(numba.typeof(feeds))(feeds)
 
-    @numba.extending.overload(call)
+    @numba.extending.overload(call, inline="always")
     def call_for_types(feeds):  # type: ignore[no-untyped-def]
         return _defined("call(feeds)", list(_body(plan, names, feeds)), helpers)
 
     parameters = _parameters(names)
     as_arrays = show(f"_asarray({name})" for name in parameters)
     header, body = f"predict({', '.join(parameters)})", [f"return _call({as_arrays})"]
-    function: Callable[..., Any] = numba.njit(nogil=True)(
+    # LLVM does this inlining. Numba's own would put a `raise` in the caller's prange, and make that serial.
+    function: Callable[..., Any] = numba.njit(nogil=True, forceinline=True)(
         _defined(header, body, {"_call": call, "_asarray": np.asarray})
     )
     return function
 
 
 class WrongShape(FeedError):
-    """Words its message late, since Numba takes seconds to compile code that formats a string."""
+    """Words its message late, since Numba is slow to compile code that formats a string."""
 
     def __str__(self) -> str:
         expected, shape = self.args
