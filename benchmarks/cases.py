@@ -9,6 +9,7 @@ import numpy as np
 Call = Callable[[Any], Any]
 
 COMPILED, EXECUTOR = "fwdgraph compiled", "fwdgraph executor"
+BARE = "fwdgraph bare"  # the network's own code, without the cost of calling it
 BEST_RUNTIME = "best runtime"  # the fastest contender that is neither fwdgraph nor Numba
 BEST_PEER = "best peer"  # the same, but Numba counts too
 
@@ -52,6 +53,7 @@ class Case:
     make_job: Callable[[], Job]  # called only if the case is chosen
     targets: Sequence[Target] = ()
     compile_limit: float | None = None  # seconds, for COMPILED
+    overhead_limit: float | None = None  # seconds that COMPILED may take beyond BARE
 
 
 def count_rows(rows: int) -> str:

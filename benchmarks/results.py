@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from benchmarks.cases import BEST_PEER, BEST_RUNTIME, COMPILED, Case
+from benchmarks.cases import BARE, BEST_PEER, BEST_RUNTIME, COMPILED, Case
 from benchmarks.timing import Timing
 
 
@@ -62,6 +62,9 @@ class Result:
         if (limit := self.case.compile_limit) and COMPILED in self.timings:
             seconds = self.timings[COMPILED].compile_time
             found.append(Verdict("compile time", "s", limit, seconds, seconds < limit))
+        if (limit := self.case.overhead_limit) and {COMPILED, BARE} <= set(self.timings):
+            seconds = self.timings[COMPILED].median - self.timings[BARE].median
+            found.append(Verdict("time beyond the network's own", "s", limit, seconds, seconds < limit))
         return found
 
     def gflops(self, entry: str) -> float | None:

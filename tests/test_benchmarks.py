@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose
 
 from benchmarks import __main__ as command
 from benchmarks import timing
-from benchmarks.cases import BEST_PEER, BEST_RUNTIME, COMPILED, Case, Entry, Job, Target
+from benchmarks.cases import BARE, BEST_PEER, BEST_RUNTIME, COMPILED, Case, Entry, Job, Target
 from benchmarks.charts import save_chart
 from benchmarks.networks import MNIST, Network, random_feeds, random_network, workload
 from benchmarks.results import Result, is_ours
@@ -147,6 +147,13 @@ def test_ratios_and_verdicts(result):
     assert summary == ["a <case>", "1 µs", "50", "25%", "1.5 s", "NumPy, 6 µs", "6x", "2x"]
 
 
+@pytest.mark.parametrize(("limit", "met"), [(2, False), (4, True)])
+def test_the_overhead_is_the_time_beyond_the_bare_network(limit, met):
+    timings = {COMPILED: Timing(8, None, 0, 1), BARE: Timing(5, None, 0, 1)}
+    [verdict] = Result(Case("loop", doubling, overhead_limit=limit), timings, {}, None, 200).verdicts()
+    assert (verdict.measured, verdict.met) == (3, met)
+
+
 @pytest.mark.parametrize(("cases", "label"), [(1, "6 µs"), (20, "2x")])
 def test_charts_label_their_bars(result, cases, label, tmp_path):
     results = [replace(result, case=Case(f"case {n}", doubling)) for n in range(cases)]
@@ -189,6 +196,7 @@ def test_importing_the_harness_turns_telemetry_off():
         ("imported", "sk_pipe_strings_zipmap"),
         ("startup", "go1"),
         ("avx2", "3-1-1"),
+        ("numba_loop", "3-1-1 sigmoid, 1,000 steps on float64"),
         ("sweep", "17-17-17 tanh float64, 1 row"),
         *(
             ("sweep", f"1 row {way}")
@@ -199,6 +207,7 @@ def test_importing_the_harness_turns_telemetry_off():
 def test_cases_pass_their_checks(suite, name, data_dir, need):
     need("onnx")
     need("pandas")
+    need("numba")
     (case,) = (case for case in SUITES[suite].cases(1, data_dir) if name in case.name)
     job = case.make_job()
     entries = [entry for entry in job.entries if all(map(importlib.util.find_spec, entry.needs))]
