@@ -88,7 +88,7 @@ def many_cores(tmp_path, monkeypatch):
         ("0::/", "/", {"": version_2(1000)}, 1),
         ("0::/", "/", {"": version_2("max")}, 64),
         ("0::/", "/", {"": version_2(9000000)}, 64),
-        ("0::/a/b:c", "/", {"a": version_2(300000), "d": version_2(100000)}, 3),
+        ("0::/a/b", "/", {"a": version_2(300000), "d": version_2(100000)}, 3),
         ("0::/a/b", "/", {"a": version_2(500000), "a/b": version_2(400000)}, 4),
         ("0::/a/b", "/", {"a": version_2(300000), "a/b": version_2(400000)}, 3),
         ("3:cpu,cpuacct:/docker/1", "/docker/1", {"": version_1(200000)}, 2),

@@ -7,7 +7,7 @@ argument types, Numba gets a small function to compile. This one is for a batch 
         (x0,) = feeds
         size0 = x0.shape[0]
         if x0.shape[0] != size0 or x0.shape[1] != 3:
-            raise WrongShape("input 'x' expects shape (batch, 3)", x0.shape)
+            refuse_x0(x0.shape)
         x0 = np.ascontiguousarray(x0)
         y0 = np.empty((size0, 1), np.float32)
         check(native(size0, x0.ctypes, y0.ctypes))
@@ -54,11 +54,16 @@ def to_numba(graph: Graph, *, target: str = "host") -> Callable[..., Any]:
     sizes, arrays = [ctypes.c_int64] * len(plan.sizes), [ctypes.c_void_p] * len(plan.inputs + plan.outputs)
     helpers = {
         "np": np,
-        "WrongShape": WrongShape,
+        "FeedError": FeedError,
         "check": numba.njit(_check, inline="always"),
         "converted": numba.njit(_converted, inline="always"),
         "native": ctypes.CFUNCTYPE(ctypes.c_int32, *sizes, *arrays)(library.addresses["graph_call"]),
     }
+    for at, (name, port) in enumerate(zip(names, plan.inputs)):
+        shared = " with the sizes of the other inputs" if len(names) > 1 and plan.sizes else ""
+        helpers[f"refuse_x{at}"] = numba.njit(
+            _refusal(f"input {name!r} expects shape {show(port.shape)}{shared}")
+        )
 
     def call(feeds):  # type: ignore[no-untyped-def]  # Python runs it only under NUMBA_DISABLE_JIT
         return call_for_types(numba.typeof(feeds))(feeds)
@@ -113,10 +118,9 @@ def _body(plan: Plan, names: Sequence[str], feeds: Sequence[Any]) -> Iterator[st
         yield f"{variable} = {next(given for axes in pairs for given, size in axes if size == name)}"
     for x, feed, port, label, axes in zip(inputs, feeds, plan.inputs, labels, pairs):
         if axes:
-            shared = " with the sizes of the other inputs" if len(inputs) > 1 and variables else ""
             yield f"if {' or '.join(f'{given} != {written(size)}' for given, size in axes)}:"
-            yield f"    raise WrongShape({f'{label} expects shape {show(port.shape)}{shared}'!r}, {x}.shape)"
-        yield f"{x} = {_cleaned(x, feed, port, label)}"
+            yield f"    refuse_{x}({x}.shape)"
+        yield from _cleaning(x, feed, port, label)
 
     single_row = {feed.ndim < len(port.shape) for feed, port in zip(feeds, plan.inputs) if _batch_axes(port)}
     results = []
@@ -144,15 +148,27 @@ def _given_shape(x: str, feed: Any, port: Port, label: str) -> list[str]:
     return shape
 
 
-def _cleaned(x: str, feed: Any, port: Port, label: str) -> str:
-    """An expression for the feed's elements, in order and in the port's dtype."""
+def _cleaning(x: str, feed: Any, port: Port, label: str) -> Iterator[str]:
+    """The lines that put the feed's elements in order, and in the port's dtype."""
     given, real = feed.dtype.name, port.dtype.kind == "f"
     if given == port.dtype.name:
-        return x if feed.layout == "C" else f"np.ascontiguousarray({x})"
-    if not given.startswith(("bool", "int", "uint", *["float"] * real)):
+        if feed.layout != "C":
+            yield f"{x} = np.ascontiguousarray({x})"
+    elif given.startswith(("bool", "int", "uint")) or (real and given.startswith("float")):
+        yield f"{x}, changed = converted({x}, np.{port.dtype.type.__name__}, {real})"
+        message = f"{label} expects {port.dtype}, got a value that it cannot hold"
+        yield f"if changed: raise FeedError({message!r})"
+    else:
         raise FeedError(f"{label} expects {port.dtype}, got {given}")
-    message = f"{label} expects {port.dtype}, got a value that it cannot hold"
-    return f"converted({x}, np.{port.dtype.type.__name__}, {real}, {message!r})"
+
+
+def _refusal(expected: str) -> Callable[[Any], None]:
+    """Numba 0.62 cannot inline this `raise`, and mixes up messages that are passed to it as arguments."""
+
+    def refuse(shape: tuple[int, ...]) -> None:
+        raise WrongShape(expected, shape)
+
+    return refuse
 
 
 def _check(status: int) -> None:
@@ -162,10 +178,10 @@ def _check(status: int) -> None:
         raise OutOfRangeError("an index or a size is out of range; graph.forward names the node")
 
 
-def _converted(source: Array, dtype: Any, may_round: bool, message: str) -> Array:
-    result = np.empty(source.size, dtype)
+def _converted(source: Array, dtype: Any, may_round: bool) -> tuple[Array, bool]:
+    """The elements in that dtype, and whether any has changed by more than is allowed."""
+    result, changed = np.empty(source.size, dtype), False
     for at, value in enumerate(source.flat):
         result[at] = value
-        if result[at] != value and (np.isinf(result[at]) or not may_round):
-            raise FeedError(message)
-    return result
+        changed |= (result[at] != value) & (np.isinf(result[at]) | (not may_round))
+    return result, changed
