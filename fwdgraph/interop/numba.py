@@ -122,10 +122,10 @@ def _body(plan: Plan, names: Sequence[str], feeds: Sequence[Any]) -> Iterator[st
             yield f"    refuse_{x}({x}.shape)"
         yield from _cleaning(x, feed, port, label)
 
-    single_row = {feed.ndim < len(port.shape) for feed, port in zip(feeds, plan.inputs) if _batch_axes(port)}
+    single_row = {feed.ndim < len(port.shape) for feed, port in zip(feeds, plan.inputs) if port.batch_axes}
     results = []
     for y, port in zip(outputs, plan.outputs):
-        left_out = _batch_axes(port) if single_row == {True} else ()
+        left_out = port.batch_axes if single_row == {True} else ()
         shape = [written(size) for axis, size in enumerate(port.shape) if axis not in left_out]
         yield f"{y} = np.empty({show(shape)}, np.{port.dtype.type.__name__})"
         results.append(y if shape else f"{y}[()]")  # Numba can do little with an array of no axes
@@ -134,14 +134,10 @@ def _body(plan: Plan, names: Sequence[str], feeds: Sequence[Any]) -> Iterator[st
     yield f"return {', '.join(results)}"
 
 
-def _batch_axes(port: Port) -> tuple[int, ...]:
-    return (0,) if port.batched else ()
-
-
 def _given_shape(x: str, feed: Any, port: Port, label: str) -> list[str]:
     """An expression for the length of each of the port's axes. A single row has a batch of 1."""
     shape = [f"{x}.shape[{axis}]" for axis in range(feed.ndim)]
-    for axis in _batch_axes(port) if feed.ndim < len(port.shape) else ():
+    for axis in port.batch_axes if feed.ndim < len(port.shape) else ():
         shape.insert(axis, "1")
     if len(shape) != len(port.shape):
         raise FeedError(f"{label} expects shape {show(port.shape)}, got an array of {feed.ndim} axes")
