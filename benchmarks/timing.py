@@ -22,7 +22,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.cases import Call, Entry, Job, as_tuple
-from fwdgraph.compiler.cache import library_for
+from fwdgraph.compiler.runtime.cache import library_for
 
 TURNS = 7
 BLOCK_SECONDS = 2e-4

@@ -4,8 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from fwdgraph import wiring as _wiring
-from fwdgraph.autodiff import grad
-from fwdgraph.backward import Gradients
+from fwdgraph.autodiff.jacobian import jacobian
+from fwdgraph.autodiff.reverse import grad
+from fwdgraph.eager.backward import Gradients
+from fwdgraph.eager.gradient_check import check_gradients
+from fwdgraph.eager.run import Run
 from fwdgraph.errors import (
     CompileError,
     DTypeError,
@@ -19,11 +22,10 @@ from fwdgraph.errors import (
     ShapeError,
     UnknownNodeError,
 )
-from fwdgraph.gradient_check import check_gradients
-from fwdgraph.graph import Graph
-from fwdgraph.jacobian import jacobian
-from fwdgraph.mlp import mlp
-from fwdgraph.node import Node
+from fwdgraph.graph.graph import Graph
+from fwdgraph.graph.mlp import mlp
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.provenance import scope
 from fwdgraph.ops import activations, core, layers, losses
 from fwdgraph.ops.activations import *  # noqa: F403
 from fwdgraph.ops.core import *  # noqa: F403
@@ -69,8 +71,6 @@ from fwdgraph.ops.leaves import constant, input, parameter
 from fwdgraph.ops.losses import *  # noqa: F403
 from fwdgraph.ops.movement import broadcast_to, concatenate, reshape, transpose
 from fwdgraph.ops.reductions import argmax, max, mean, min, sum
-from fwdgraph.provenance import scope
-from fwdgraph.run import Run
 
 __version__ = "0.1.0"
 

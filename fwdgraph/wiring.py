@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.backward import Gradients, backward
-from fwdgraph.graph import Graph
-from fwdgraph.interop.trace import dispatch
-from fwdgraph.node import Node
+from fwdgraph.eager.backward import Gradients, backward
+from fwdgraph.eager.run import Run, forward
+from fwdgraph.graph.graph import Graph
+from fwdgraph.ir.node import Node
 from fwdgraph.ops import indexing
 from fwdgraph.ops.define import traceable
-from fwdgraph.run import Run, forward
+from fwdgraph.ops.ndarray import dispatch
 
 
 def _on_first_use(module: str, function: str) -> Callable[..., Any]:
@@ -79,7 +79,7 @@ _METHODS: dict[type, dict[str, Any]] = {
         "forward": forward,
         "compile": _on_first_use("compiler", "compile"),
         "compile_report": _on_first_use("compiler.report", "compile_report"),
-        "export_c": _on_first_use("interop.export_c", "export_c"),
+        "export_c": _on_first_use("compiler.export_c", "export_c"),
         **_DRAWING,
         "profile": _on_first_use("inspect.profile", "profile"),
         "summary": _on_first_use("inspect.summary", "graph_summary"),

@@ -11,8 +11,8 @@ import fwdgraph as fg
 from benchmarks.cases import BARE, COMPILED, Call, Case, Entry, Job
 from benchmarks.networks import POLICY, SURROGATE, TINY, Network, workload
 from benchmarks.peers import in_numba
-from fwdgraph.compiler.cache import c_library_for
-from fwdgraph.compiler.planner import make_program
+from fwdgraph.compiler.pipeline import make_program
+from fwdgraph.compiler.runtime.cache import c_library_for
 from fwdgraph.compiler.target import host_targets
 
 STEPS = 1000

@@ -12,17 +12,17 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fwdgraph import __version__
-from fwdgraph.arrays import Array
 from fwdgraph.cli.batches import outputs_for, split
 from fwdgraph.cli.bench import timing_report
 from fwdgraph.cli.feeds import named_files, read_feeds
 from fwdgraph.cli.results import check_format, print_results, write_results
 from fwdgraph.cli.table import Spelling
 from fwdgraph.errors import FwdGraphError, GraphError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.files import load
-from fwdgraph.order import with_bodies
-from fwdgraph.shapes import Shape, show
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.order import with_bodies
+from fwdgraph.ir.sizes import Shape, show
 
 _CLOSED_PIPE = errno.EINVAL if sys.platform == "win32" else errno.EPIPE
 

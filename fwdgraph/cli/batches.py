@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import Array
 from fwdgraph.cli.spool import spooled
-from fwdgraph.graph import Graph
-from fwdgraph.node import Node
+from fwdgraph.graph.graph import Graph
+from fwdgraph.graph.rows import bytes_per_row
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import with_bodies
+from fwdgraph.ir.sizes import product, resolve
 from fwdgraph.ops.leaves import CONSTANT, PARAMETER
-from fwdgraph.order import with_bodies
-from fwdgraph.rows import bytes_per_row
-from fwdgraph.shapes import product, resolve
 
 PIECE_BYTES = 16 * 2**20
 

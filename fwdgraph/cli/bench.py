@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import Array
 from fwdgraph.cli.batches import batch_axis, keeps_rows_apart, split
 from fwdgraph.errors import FeedError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
 from fwdgraph.inspect.text import table
-from fwdgraph.order import with_bodies
-from fwdgraph.shapes import resolve, show
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.order import with_bodies
+from fwdgraph.ir.sizes import resolve, show
 
 ROUNDS, SECONDS_PER_ROUND = 7, 0.03
 

@@ -8,14 +8,14 @@ from itertools import islice
 
 import numpy as np
 
-from fwdgraph.arrays import FLOAT64, Array, convert
 from fwdgraph.cli.batches import batch_axis
 from fwdgraph.cli.spool import spooled
 from fwdgraph.cli.table import Row, Table
 from fwdgraph.errors import FeedError
-from fwdgraph.graph import Graph
-from fwdgraph.node import Node
-from fwdgraph.shapes import Shape, replace_axis, show
+from fwdgraph.graph.graph import Graph
+from fwdgraph.ir.arrays import FLOAT64, Array, convert
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import Shape, replace_axis, show
 
 CELLS_AT_ONCE = 2**16
 _INDEX_NAMES = ("", "Unnamed: 0")  # what pandas calls a column of row numbers

@@ -13,12 +13,12 @@ from typing import IO
 
 from numpy.lib import format as npy
 
-from fwdgraph.arrays import Array
 from fwdgraph.cli.columns import read_inputs
 from fwdgraph.cli.spool import mapped
 from fwdgraph.cli.table import Spelling, open_table
 from fwdgraph.errors import FeedError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
+from fwdgraph.ir.arrays import Array
 
 
 def named_files(graph: Graph, sources: Sequence[str]) -> list[tuple[str | None, Path]]:

@@ -13,13 +13,13 @@ from typing import TextIO
 
 import numpy as np
 
-from fwdgraph.arrays import Array
 from fwdgraph.cli.batches import batch_axis
 from fwdgraph.cli.columns import CELLS_AT_ONCE, column_names
 from fwdgraph.errors import GraphError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.storage import replacing
-from fwdgraph.shapes import show
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.sizes import show
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 

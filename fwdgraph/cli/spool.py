@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from fwdgraph.arrays import Array, DType
+from fwdgraph.ir.arrays import Array, DType
 
 
 def mapped(file: IO[bytes], start: int, dtype: DType, shape: tuple[int, ...], order: Any = "C") -> Array:

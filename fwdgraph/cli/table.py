@@ -13,8 +13,8 @@ from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from fwdgraph.arrays import DType
 from fwdgraph.errors import FeedError
+from fwdgraph.ir.arrays import DType
 
 _SAMPLE_LINES = 20
 _TRUTH = {"true": 1, "false": 0}

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import Array
 from fwdgraph.compiler.plan import ALIGNMENT
-from fwdgraph.node import Node
-from fwdgraph.shapes import Size, factors, product, resolve
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import Size, factors, product, resolve
 
 
 def aligned_bytes(size: int) -> Array:

@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
-from fwdgraph.arrays import DType
-from fwdgraph.shapes import Shape, Size, factors, free_names, product, resolve, substitute
+from fwdgraph.ir.arrays import DType
+from fwdgraph.ir.sizes import Shape, Size, factors, free_names, product, resolve, substitute
 
 ROWS = ""
 """The name of the number of rows in the current tile. No user's size can have it."""

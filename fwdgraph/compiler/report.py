@@ -7,19 +7,19 @@ from itertools import groupby
 
 from llvmlite.ir import Module
 
-from fwdgraph.compiler import engine
-from fwdgraph.compiler.emit.c_function import emit_c_functions
-from fwdgraph.compiler.emit.program import emit_program
-from fwdgraph.compiler.fusion import Group, is_fusible
+from fwdgraph.compiler.cpu.emit.c_function import emit_c_functions
+from fwdgraph.compiler.cpu.emit.program import emit_program
+from fwdgraph.compiler.passes.fuse import Group, is_fusible
+from fwdgraph.compiler.passes.rewrite import is_known
+from fwdgraph.compiler.passes.tile import is_tiled
+from fwdgraph.compiler.pipeline import Lowered, lowered
 from fwdgraph.compiler.plan import ROWS, added
-from fwdgraph.compiler.planner import Lowered, lowered
-from fwdgraph.compiler.rewrites import is_known
+from fwdgraph.compiler.runtime import engine
 from fwdgraph.compiler.target import all_targets, choose
-from fwdgraph.compiler.tiling import is_tiled
-from fwdgraph.graph import Graph
-from fwdgraph.node import Kind, Node
-from fwdgraph.order import inputs_of, ordered
-from fwdgraph.shapes import factors, show, substitute
+from fwdgraph.graph.graph import Graph
+from fwdgraph.ir.node import Kind, Node
+from fwdgraph.ir.order import inputs_of, ordered
+from fwdgraph.ir.sizes import factors, show, substitute
 
 
 def compile_report(graph: Graph, *, ir: bool = False, assembly: bool = False, target: str = "host") -> str:

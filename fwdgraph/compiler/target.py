@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
-from fwdgraph.arrays import DType
 from fwdgraph.errors import GraphError
+from fwdgraph.ir.arrays import DType
 
 CACHE_BYTES = 512 * 1024
 """What a kernel may expect to stay in a core's second-level cache."""

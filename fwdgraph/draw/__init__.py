@@ -10,11 +10,11 @@ from typing import Any
 
 import graphviz
 
-from fwdgraph.backward import Gradients
 from fwdgraph.draw.layout import FORMATS, encode
 from fwdgraph.draw.neurons import draw_neurons
 from fwdgraph.draw.operations import draw_operations
 from fwdgraph.draw.scene import Subject, scene_of
+from fwdgraph.eager.backward import Gradients
 from fwdgraph.errors import GraphError
 
 __all__ = ["mimebundle", "render", "to_dot"]

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fwdgraph.arrays import Array
 from fwdgraph.draw import style
 from fwdgraph.draw.markup import cell, shortened, table, text
 from fwdgraph.draw.outline import Box
 from fwdgraph.draw.scene import Scene
 from fwdgraph.draw.tensors import paired, portrait
 from fwdgraph.inspect.numbers import counted, is_finite, number, statistics
-from fwdgraph.node import Node
-from fwdgraph.shapes import show
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import show
 
 MOST_NOTES = 5
 # Arrows do not tell which operand is which, so these ops spell out their call.

@@ -13,7 +13,7 @@ from fwdgraph.draw import markup, style
 from fwdgraph.draw.scene import Scene
 from fwdgraph.errors import DTypeError, GraphError
 from fwdgraph.inspect.numbers import number
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from itertools import takewhile
 
 import numpy as np
 
-from fwdgraph.arrays import Array
 from fwdgraph.draw.scene import Scene
 from fwdgraph.errors import GraphError
 from fwdgraph.inspect.queries import users_of
-from fwdgraph.node import Node
-from fwdgraph.order import downstream
-from fwdgraph.shapes import show
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import downstream
+from fwdgraph.ir.sizes import show
 
 _IN_LOSSES = {"subtract", "multiply", "power", "negative", "abs", "log"}
 

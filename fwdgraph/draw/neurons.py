@@ -12,7 +12,6 @@ from itertools import pairwise, product
 import graphviz
 import numpy as np
 
-from fwdgraph.arrays import Array
 from fwdgraph.draw import markup, style
 from fwdgraph.draw.dense import Layer, dense_layers
 from fwdgraph.draw.markup import shortened, text
@@ -20,7 +19,8 @@ from fwdgraph.draw.scene import Scene, whole_number
 from fwdgraph.draw.tensors import portrait, relative, written
 from fwdgraph.errors import GraphError
 from fwdgraph.inspect.numbers import counted, number
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
 
 WHOLE, FIRST, LAST = 10, 4, 2  # a layer wider than WHOLE shows only its first and last neurons
 MOST_WRITTEN = 16  # with more lines than this between two layers, there is no room for their weights

@@ -24,7 +24,7 @@ from fwdgraph.draw.outline import (
 from fwdgraph.draw.scene import Scene, whole_number
 from fwdgraph.errors import GraphError
 from fwdgraph.inspect.numbers import counted
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
 
 WIDEST = 8  # columns; a longer graph runs down the page
 DEEPEST = 12  # scopes inside scopes

@@ -11,10 +11,10 @@ from typing import Any
 import networkx as nx
 
 from fwdgraph.errors import GraphError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
 from fwdgraph.inspect.text import is_literal
-from fwdgraph.node import Node
-from fwdgraph.order import downstream
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import downstream
 
 Scope = tuple[str, ...]
 

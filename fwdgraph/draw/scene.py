@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, takewhile
 from typing import Any, TypeAlias
 
-from fwdgraph.arrays import Array
-from fwdgraph.backward import Gradients
+from fwdgraph.eager.backward import Gradients
+from fwdgraph.eager.run import Run
 from fwdgraph.errors import DTypeError, GraphError, ShapeError
-from fwdgraph.graph import Graph
-from fwdgraph.node import Node
-from fwdgraph.run import Run
-from fwdgraph.shapes import Shape, show
+from fwdgraph.graph.graph import Graph
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import Shape, show
 
 Subject: TypeAlias = Node | Graph | Run | Gradients
 

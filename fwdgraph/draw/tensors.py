@@ -7,10 +7,10 @@ from itertools import zip_longest
 
 import numpy as np
 
-from fwdgraph.arrays import Array
 from fwdgraph.draw import style
 from fwdgraph.draw.markup import beside, cell, centred, fixed, mosaic, shortened, stack, table, text, tile
 from fwdgraph.inspect.numbers import Statistics, counted, number, statistics
+from fwdgraph.ir.arrays import Array
 
 MOST_NUMBERS, MOST_COLUMNS, MOST_ROWS = 20, 6, 12
 WIDTH, HEIGHT = 104, 52  # of a heat map at most, in points

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fwdgraph.arrays import Array
 from fwdgraph.inspect.numbers import number
 from fwdgraph.inspect.queries import Index
 from fwdgraph.inspect.working import Working
-from fwdgraph.node import Kind, Node
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Kind, Node
 
 ELLIPSIS = "..."
 _WIDTH = 90  # a longer expression gives way to one with its inner parts already evaluated

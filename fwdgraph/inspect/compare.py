@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import Array
+from fwdgraph.eager.run import Run
 from fwdgraph.errors import DTypeError, GraphError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
 from fwdgraph.inspect.numbers import number
 from fwdgraph.inspect.queries import Index, first_index, users_of, with_batch_axis
 from fwdgraph.inspect.text import subscript
-from fwdgraph.node import Node
-from fwdgraph.run import Run
-from fwdgraph.shapes import show
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import show
 
 _NOISE = 1e-7  # what float32 leaves of a difference between equal numbers near 1
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from fwdgraph.executor import Sizes
-from fwdgraph.node import Kind, Node
-from fwdgraph.order import ordered
-from fwdgraph.shapes import resolve
+from fwdgraph.eager.prepared import Sizes
+from fwdgraph.ir.node import Kind, Node
+from fwdgraph.ir.order import ordered
+from fwdgraph.ir.sizes import resolve
 
 
 def flops(node: Node, sizes: Sizes) -> int:

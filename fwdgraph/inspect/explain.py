@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import Array
-from fwdgraph.backward import Gradients
+from fwdgraph.eager.backward import Gradients
+from fwdgraph.eager.run import Run
 from fwdgraph.errors import GraphError, OutOfRangeError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
+from fwdgraph.graph.rows import along
 from fwdgraph.inspect.arithmetic import ELLIPSIS, OPERATORS, summed, worked
 from fwdgraph.inspect.numbers import number, statistics
 from fwdgraph.inspect.queries import Index, first_index, users_of, varying_floats, with_batch_axis
 from fwdgraph.inspect.text import abridged, is_literal, listed_nodes, subscript
 from fwdgraph.inspect.working import backward_working, forward_working
-from fwdgraph.node import Kind, Node
-from fwdgraph.rows import along
-from fwdgraph.run import Run
-from fwdgraph.shapes import resolve, show
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Kind, Node
+from fwdgraph.ir.sizes import resolve, show
 
 Arithmetic = Callable[[Index], str]
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from fwdgraph.eager.run import Run
 from fwdgraph.inspect.numbers import counted, number, statistics
 from fwdgraph.inspect.queries import users_of, with_batch_axis
-from fwdgraph.node import Node
-from fwdgraph.run import Run
+from fwdgraph.ir.node import Node
 
 # Outputs beyond which the slope is under 4% of its peak.
 _STEEP_BETWEEN = {"sigmoid": (0.01, 0.99), "tanh": (-0.98, 0.98)}

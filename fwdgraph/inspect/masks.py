@@ -10,13 +10,13 @@ import functools
 
 import numpy as np
 
-from fwdgraph.arrays import Array
-from fwdgraph.executor import Values
-from fwdgraph.graph import Graph
+from fwdgraph.eager.prepared import Values
+from fwdgraph.eager.run import Run
+from fwdgraph.graph.graph import Graph
 from fwdgraph.inspect.queries import users_of
-from fwdgraph.node import Kind, Node
-from fwdgraph.order import ordered
-from fwdgraph.run import Run
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Kind, Node
+from fwdgraph.ir.order import ordered
 
 COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
 _READERS = COMPARISONS | {"softmax", "log_softmax", "exp", "max", "argmax"}  # -inf is "leave this out"

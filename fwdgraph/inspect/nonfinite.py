@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fwdgraph.arrays import Array
-from fwdgraph.backward import Gradients
+from fwdgraph.eager.backward import Gradients
+from fwdgraph.eager.run import Run
 from fwdgraph.inspect.arithmetic import worked
 from fwdgraph.inspect.explain import formula
 from fwdgraph.inspect.masks import COMPARISONS, faults_made, has_fully_masked_row, is_deliberate, is_log_mask
@@ -17,10 +17,10 @@ from fwdgraph.inspect.numbers import is_finite, number
 from fwdgraph.inspect.queries import Index, as_fed, first_index, varying_floats, with_batch_axis
 from fwdgraph.inspect.text import subscript
 from fwdgraph.inspect.working import Working, backward_working, forward_working
-from fwdgraph.node import Node
-from fwdgraph.order import ordered
-from fwdgraph.provenance import Origin
-from fwdgraph.run import Run
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import ordered
+from fwdgraph.ir.provenance import Origin
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fwdgraph.arrays import Array
+from fwdgraph.ir.arrays import Array
 
 
 def number(value: Any, digits: int = 4) -> str:

@@ -6,13 +6,13 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from fwdgraph.executor import Schedule
-from fwdgraph.graph import Graph
+from fwdgraph.eager.prepared import Schedule
+from fwdgraph.eager.run import Run
+from fwdgraph.graph.graph import Graph
 from fwdgraph.inspect.cost import flops
 from fwdgraph.inspect.numbers import counted, number
 from fwdgraph.inspect.queries import values_of
 from fwdgraph.inspect.text import table
-from fwdgraph.run import Run
 
 _MOST_PASSES = 20
 _ENOUGH_SECONDS = 0.2

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fwdgraph.arrays import Array
-from fwdgraph.executor import Values
-from fwdgraph.graph import Graph
-from fwdgraph.node import Node
-from fwdgraph.order import downstream
-from fwdgraph.rows import with_batch
-from fwdgraph.run import Run
+from fwdgraph.eager.prepared import Values
+from fwdgraph.eager.run import Run
+from fwdgraph.graph.graph import Graph
+from fwdgraph.graph.rows import with_batch
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import downstream
 
 Index = tuple[int, ...]
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from fwdgraph.graph import Graph
+from fwdgraph.eager.run import Run
+from fwdgraph.graph.graph import Graph
 from fwdgraph.inspect.cost import flops
 from fwdgraph.inspect.health import diagnosis
 from fwdgraph.inspect.nonfinite import first_nonfinite
 from fwdgraph.inspect.numbers import number, statistics
 from fwdgraph.inspect.text import abridged, listed_nodes, table
-from fwdgraph.node import Node
-from fwdgraph.run import Run
-from fwdgraph.shapes import show
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import show
 
 
 def graph_summary(graph: Graph, *, limit: int | None = 200) -> str:

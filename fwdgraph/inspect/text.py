@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from fwdgraph.errors import GraphError
-from fwdgraph.graph import Graph
-from fwdgraph.node import Node
+from fwdgraph.graph.graph import Graph
+from fwdgraph.ir.node import Node
 
 T = TypeVar("T")
 

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fwdgraph.arrays import Array
-from fwdgraph.autodiff import backpropagate
-from fwdgraph.backward import Gradients
-from fwdgraph.executor import Schedule, Values
+from fwdgraph.autodiff.reverse import backpropagate
+from fwdgraph.eager.backward import Gradients
+from fwdgraph.eager.prepared import Schedule, Values
+from fwdgraph.eager.run import Run
 from fwdgraph.inspect.queries import values_of, with_batch_axis
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import ordered
 from fwdgraph.ops.leaves import stand_in
-from fwdgraph.order import ordered
-from fwdgraph.run import Run
 
 
 class Working(NamedTuple):

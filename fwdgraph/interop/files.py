@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fwdgraph.errors import DTypeError, ModelError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
 from fwdgraph.interop import saved
 from fwdgraph.interop.storage import replacing
 

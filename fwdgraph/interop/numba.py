@@ -23,15 +23,15 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import Array
-from fwdgraph.compiler.cache import c_library_for
-from fwdgraph.compiler.emit.c_function import Status
+from fwdgraph.compiler.cpu.emit.c_function import Status
+from fwdgraph.compiler.pipeline import make_program
 from fwdgraph.compiler.plan import Plan, Port
-from fwdgraph.compiler.planner import make_program
+from fwdgraph.compiler.runtime.cache import c_library_for
 from fwdgraph.compiler.target import choose, host_targets
 from fwdgraph.errors import CompileError, DTypeError, FeedError, OutOfRangeError
-from fwdgraph.graph import Graph
-from fwdgraph.shapes import Size, show, substitute
+from fwdgraph.graph.graph import Graph
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.sizes import Size, show, substitute
 
 # Numba writes bare addresses into its callers, and never frees them. So what they point to must stay too.
 _KEPT: list[object] = []

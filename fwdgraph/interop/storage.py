@@ -13,8 +13,8 @@ from typing import BinaryIO, TypeAlias
 
 import numpy as np
 
-from fwdgraph.arrays import BOOL, Array, DType, as_dtype, convert, read_only
-from fwdgraph.node import Node, Op
+from fwdgraph.ir.arrays import BOOL, Array, DType, as_dtype, convert, read_only
+from fwdgraph.ir.node import Node, Op
 
 Parts: TypeAlias = list[bytes | memoryview]
 """The content of a file in pieces, most of which are views of weights."""

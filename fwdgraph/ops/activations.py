@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from fwdgraph.errors import GraphError
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
 from fwdgraph.ops.core import sigmoid
 from fwdgraph.ops.define import composite
 from fwdgraph.ops.elementwise import abs, erfc, exp, expm1, log, log1p, maximum, to_float, where

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from fwdgraph.errors import ShapeError
-from fwdgraph.node import Kind, Node
+from fwdgraph.ir.node import Kind, Node
+from fwdgraph.ir.sizes import broadcast, product
 from fwdgraph.ops.define import composite, node_of, primitive
 from fwdgraph.ops.elementwise import exp, promoted, to_float
 from fwdgraph.ops.movement import reshape, swap_last_axes, to_shape
 from fwdgraph.ops.reductions import max, sum
-from fwdgraph.shapes import broadcast, product
 
 __all__ = ["add_bias", "matmul", "sigmoid", "softmax"]
 

@@ -15,12 +15,12 @@ from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
-from fwdgraph.arrays import INT64, DType
 from fwdgraph.errors import DTypeError, FwdGraphError, GraphError
-from fwdgraph.node import OPS, Kind, Node, Op
+from fwdgraph.ir.arrays import INT64, DType
+from fwdgraph.ir.node import OPS, Kind, Node, Op
+from fwdgraph.ir.order import owners
+from fwdgraph.ir.sizes import Shape, show
 from fwdgraph.ops.leaves import INPUT, PARAMETER, constant, scalar
-from fwdgraph.order import owners
-from fwdgraph.shapes import Shape, show
 
 Builder = Callable[..., Node]
 Gradient = Callable[..., Any]

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import BOOL, FLOAT32, FLOAT64, Array, DType, as_dtype
 from fwdgraph.errors import DTypeError
-from fwdgraph.node import OPS, Kind, Node, Op
+from fwdgraph.ir.arrays import BOOL, FLOAT32, FLOAT64, Array, DType, as_dtype
+from fwdgraph.ir.node import OPS, Kind, Node, Op
+from fwdgraph.ir.sizes import broadcast
 from fwdgraph.ops.define import (
     Gradient,
     OpFunction,
@@ -26,7 +27,6 @@ from fwdgraph.ops.define import (
     traceable,
 )
 from fwdgraph.ops.leaves import CONSTANT
-from fwdgraph.shapes import broadcast
 
 
 def _cast(x: Array, dtype: DType) -> Any:

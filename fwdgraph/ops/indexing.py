@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import BOOL, FLOAT64, INT64, Array
 from fwdgraph.errors import DTypeError, OutOfRangeError, ShapeError
-from fwdgraph.node import OPS, Kind, Node, Op
+from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64, Array
+from fwdgraph.ir.node import OPS, Kind, Node, Op
+from fwdgraph.ir.sizes import Shape, Size, from_end, product, replace_axis
 from fwdgraph.ops.define import apply, node_of, primitive
 from fwdgraph.ops.leaves import CONSTANT, arange, count
 from fwdgraph.ops.movement import reshape, to_shape, transpose, window
 from fwdgraph.ops.reductions import is_long_float32_sum
-from fwdgraph.shapes import Shape, Size, from_end, product, replace_axis
 
 
 def _check_indices(indices: Array, shape: tuple[int], wrap: bool) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fwdgraph.errors import DTypeError
-from fwdgraph.node import Kind, Node
+from fwdgraph.ir.node import Kind, Node
 from fwdgraph.ops.define import node_of, primitive
 from fwdgraph.ops.indexing import check_indices
 

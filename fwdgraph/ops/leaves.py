@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import INT64, DType, as_dtype, as_numbers, convert, read_only
 from fwdgraph.errors import DTypeError, ShapeError
-from fwdgraph.node import OPS, Kind, Node, Op
-from fwdgraph.shapes import Product, Size, as_shape, product, show
+from fwdgraph.ir.arrays import INT64, DType, as_dtype, as_numbers, convert, read_only
+from fwdgraph.ir.node import OPS, Kind, Node, Op
+from fwdgraph.ir.sizes import Product, Size, as_shape, product, show
 
 INPUT = OPS["input"] = Op("input", Kind.LEAF)
 PARAMETER = OPS["parameter"] = Op("parameter", Kind.LEAF)

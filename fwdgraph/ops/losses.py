@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from fwdgraph.errors import ShapeError
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import show
 from fwdgraph.ops.activations import log_softmax, softplus
 from fwdgraph.ops.define import composite
 from fwdgraph.ops.elementwise import equal, promoted, to_dtype, to_float, where
@@ -11,7 +12,6 @@ from fwdgraph.ops.indexing import check_indices
 from fwdgraph.ops.leaves import arange, count
 from fwdgraph.ops.movement import reshape
 from fwdgraph.ops.reductions import mean, sum
-from fwdgraph.shapes import show
 
 __all__ = ["binary_cross_entropy", "cross_entropy", "mse"]
 

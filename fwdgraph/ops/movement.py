@@ -9,13 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import Array
 from fwdgraph.errors import DTypeError, ShapeError
-from fwdgraph.node import OPS, Kind, Node, Op
-from fwdgraph.ops.define import apply, node_of, primitive, traceable
-from fwdgraph.ops.elementwise import promoted
-from fwdgraph.ops.leaves import scalar
-from fwdgraph.shapes import (
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import OPS, Kind, Node, Op
+from fwdgraph.ir.sizes import (
     Shape,
     Size,
     as_shape,
@@ -28,6 +25,9 @@ from fwdgraph.shapes import (
     show,
     total,
 )
+from fwdgraph.ops.define import apply, node_of, primitive, traceable
+from fwdgraph.ops.elementwise import promoted
+from fwdgraph.ops.leaves import scalar
 
 
 def _reshape_gradient(g: Node, y: Node, x: Node, shape: Shape) -> Node:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import FLOAT32, FLOAT64, INT64, Array, DType
 from fwdgraph.errors import ShapeError
-from fwdgraph.node import Kind, Node
+from fwdgraph.ir.arrays import FLOAT32, FLOAT64, INT64, Array, DType
+from fwdgraph.ir.node import Kind, Node
+from fwdgraph.ir.sizes import Shape, Size, from_end
 from fwdgraph.ops.define import composite, node_of, primitive
 from fwdgraph.ops.elementwise import cast, equal, float_or_double, to_dtype
 from fwdgraph.ops.leaves import count
 from fwdgraph.ops.movement import broadcast_to, reshape, to_shape
-from fwdgraph.shapes import Shape, Size, from_end
 
 Axes = tuple[int, ...]
 

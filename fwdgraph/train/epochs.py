@@ -8,9 +8,9 @@ from itertools import repeat
 
 import numpy as np
 
-from fwdgraph.arrays import Array
-from fwdgraph.feeds import Signature
-from fwdgraph.rows import Axes
+from fwdgraph.graph.feeds import Signature
+from fwdgraph.graph.rows import Axes
+from fwdgraph.ir.arrays import Array
 
 _BYTES_GATHERED_AT_ONCE = 1 << 17  # few enough to be still in cache when their steps run
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from fwdgraph.errors import GraphError
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
 from fwdgraph.ops.elementwise import sqrt, to_dtype
 from fwdgraph.ops.leaves import parameter
 

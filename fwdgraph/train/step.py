@@ -8,18 +8,18 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
-from fwdgraph.arrays import Array
-from fwdgraph.compiler.emit.entry import Slot
-from fwdgraph.compiler.failure import failing_rows
-from fwdgraph.compiler.function import Compiled
 from fwdgraph.compiler.memory import Layout, aligned_bytes
-from fwdgraph.compiler.planner import Stateful
-from fwdgraph.compiler.rewrites import require
+from fwdgraph.compiler.passes.rewrite import require
+from fwdgraph.compiler.pipeline import Stateful
+from fwdgraph.compiler.runtime.entry import Slot
+from fwdgraph.compiler.runtime.failure import failing_rows
+from fwdgraph.compiler.runtime.function import Compiled
 from fwdgraph.errors import GraphError, NonFiniteError
-from fwdgraph.feeds import Feeds
-from fwdgraph.graph import Graph
+from fwdgraph.graph.feeds import Feeds
+from fwdgraph.graph.graph import Graph
 from fwdgraph.inspect.nonfinite import first_nonfinite
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
 from fwdgraph.ops.elementwise import cast
 from fwdgraph.ops.leaves import PARAMETER
 from fwdgraph.ops.movement import broadcast_to

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from fwdgraph.arrays import BOOL, Array
-from fwdgraph.autodiff import backpropagate, require_float
+from fwdgraph.autodiff.reverse import backpropagate, require_float
 from fwdgraph.errors import DTypeError, FeedError, GradientError, GraphError
-from fwdgraph.feeds import Feeds
-from fwdgraph.graph import Graph
-from fwdgraph.node import Node
+from fwdgraph.graph.feeds import Feeds
+from fwdgraph.graph.graph import Graph
+from fwdgraph.ir.arrays import BOOL, Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import downstream, ordered
+from fwdgraph.ir.sizes import product, show
 from fwdgraph.ops.leaves import PARAMETER, parameter
 from fwdgraph.ops.movement import full_like
-from fwdgraph.order import downstream, ordered
-from fwdgraph.shapes import product, show
 from fwdgraph.train.epochs import History, batches
 from fwdgraph.train.optimisers import Optimiser, checked
 from fwdgraph.train.step import Step

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from fwdgraph.arrays import FLOAT64
 from fwdgraph.compiler import compile
-from fwdgraph.executor import Schedule
-from fwdgraph.feeds import Feeds
-from fwdgraph.graph import Graph
-from fwdgraph.node import Node
-from fwdgraph.order import downstream, ordered, sources_of
-from fwdgraph.rows import Role, role_of
+from fwdgraph.eager.prepared import Schedule
+from fwdgraph.graph.feeds import Feeds
+from fwdgraph.graph.graph import Graph
+from fwdgraph.graph.rows import Role, role_of
+from fwdgraph.ir.arrays import FLOAT64
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import downstream, ordered, sources_of
 
 _ELEMENTS_CONVERTED_AT_ONCE = 1 << 19
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fwdgraph.errors import FwdGraphError, ModelError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
 
 
 def from_onnx(model: Any, shapes: Mapping[str, Any] | None = None) -> Graph:

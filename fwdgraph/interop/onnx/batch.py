@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fwdgraph.errors import ShapeError
-from fwdgraph.node import Node
+from fwdgraph.graph.rows import Fate, follow_rows
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import Shape, free_names, product, quotient, replace_axis, show, substitute
 from fwdgraph.ops.movement import reshape, transpose
-from fwdgraph.rows import Fate, follow_rows
-from fwdgraph.shapes import Shape, free_names, product, quotient, replace_axis, show, substitute
 
 
 class Batch(NamedTuple):

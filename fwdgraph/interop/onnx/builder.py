@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from fwdgraph.arrays import Array
+from fwdgraph.eager.prepared import Schedule
 from fwdgraph.errors import FwdGraphError, ModelError, ShapeError
-from fwdgraph.executor import Schedule
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.onnx import marks, reading
 from fwdgraph.interop.onnx.batch import require_separate_rows
 from fwdgraph.interop.onnx.conflicts import SizeConflict
@@ -28,14 +27,15 @@ from fwdgraph.interop.onnx.tensors import array_of
 from fwdgraph.interop.onnx.values import Ints, Tensors, Value, as_array, as_ints, as_node, as_sizes, require
 from fwdgraph.interop.onnx.weights import find_weights, marked_kinds
 from fwdgraph.interop.storage import node_owning
-from fwdgraph.node import Kind, Node, Op
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Kind, Node, Op
+from fwdgraph.ir.order import ordered
+from fwdgraph.ir.provenance import scope
+from fwdgraph.ir.sizes import Shape, free_names, show
 from fwdgraph.ops.activations import identity
 from fwdgraph.ops.elementwise import stop_gradient
 from fwdgraph.ops.labels import label
 from fwdgraph.ops.leaves import CONSTANT, PARAMETER
-from fwdgraph.order import ordered
-from fwdgraph.provenance import scope
-from fwdgraph.shapes import Shape, free_names, show
 
 _KNOWN_FORMS: dict[Any, Callable[[Value], Any]] = {Ints: as_ints, Shape: as_sizes, Array: as_array}
 

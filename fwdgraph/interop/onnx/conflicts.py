@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fwdgraph.errors import ShapeError
-from fwdgraph.shapes import Shape, Size, factors, product, quotient
+from fwdgraph.ir.sizes import Shape, Size, factors, product, quotient
 
 
 class SizeConflict(ShapeError):

@@ -14,9 +14,9 @@ from fwdgraph.interop.onnx.batch import Batch
 from fwdgraph.interop.onnx.conflicts import SizeConflict, solutions
 from fwdgraph.interop.onnx.marks import INPUT_OPTIONS, marks_of
 from fwdgraph.interop.onnx.tensors import dtype_of
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import Shape, Size, as_shape, free_names, show, substitute
 from fwdgraph.ops.leaves import input
-from fwdgraph.shapes import Shape, Size, as_shape, free_names, show, substitute
 
 _MADE_UP_NAME = re.compile(r"unk__\d+|.*_dynamic_axes_\d+|None|\?|")
 

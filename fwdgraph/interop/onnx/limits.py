@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from fwdgraph.errors import ModelError
-from fwdgraph.node import Node
-from fwdgraph.shapes import product, resolve
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import product, resolve
 
 FOLDED_ELEMENTS = 2**25
 LISTED_POSITIONS = 2**20

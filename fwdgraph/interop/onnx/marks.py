@@ -13,11 +13,11 @@ from typing import Any, NoReturn
 
 import onnx
 
-from fwdgraph.arrays import Array
 from fwdgraph.errors import GradientError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
 from fwdgraph.interop import saved
 from fwdgraph.interop.saved.reading import read_graph
+from fwdgraph.ir.arrays import Array
 
 KIND = "fwdgraph.kind"  # of a stored tensor: "parameter" or "constant"
 INPUT_OPTIONS = "fwdgraph.input"  # of an input: its columns and note, as JSON

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import BOOL, Array
 from fwdgraph.interop.onnx.values import Sizes, Tensors, Value, sizes_value
-from fwdgraph.node import Node
-from fwdgraph.shapes import Size, factors, product, quotient, total
+from fwdgraph.ir.arrays import BOOL, Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import Size, factors, product, quotient, total
 
 Operands = Sequence[Value | None]
 

@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
-from fwdgraph.arrays import Array, DType
 from fwdgraph.errors import ModelError
 from fwdgraph.interop.onnx.wire import SPAN
 from fwdgraph.interop.storage import read_array
+from fwdgraph.ir.arrays import Array, DType
 
 _DTYPES = ("FLOAT", "DOUBLE", "BOOL", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)))
 NUMERIC_TYPES = frozenset(onnx.TensorProto.DataType.Value(name) for name in _DTYPES)

@@ -10,15 +10,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fwdgraph.arrays import Array, DType
 from fwdgraph.errors import ModelError, ShapeError
 from fwdgraph.interop.onnx.limits import listed
 from fwdgraph.interop.storage import node_owning
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import Array, DType
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import Product, Shape, Size
 from fwdgraph.ops.labels import label
 from fwdgraph.ops.leaves import CONSTANT, PARAMETER, count
 from fwdgraph.ops.movement import concatenate, reshape
-from fwdgraph.shapes import Product, Shape, Size
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import onnx
 
-from fwdgraph.arrays import Array
 from fwdgraph.interop.onnx.marks import KIND
 from fwdgraph.interop.onnx.sizes import MOVERS
+from fwdgraph.ir.arrays import Array
 
 # The operands in which an operator takes weights.
 _WEIGHT_OPERANDS = {

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from fwdgraph.arrays import INT64, Array, DType
 from fwdgraph.errors import ModelError
-from fwdgraph.graph import Graph
-from fwdgraph.shapes import Shape, Size, factors
+from fwdgraph.graph.graph import Graph
+from fwdgraph.ir.arrays import INT64, Array, DType
+from fwdgraph.ir.sizes import Shape, Size, factors
 
 MAX_WEIGHT_BYTES = 2 * 10**9  # a protobuf message ends at 2 GiB
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import FLOAT32, INT64
 from fwdgraph.interop.onnx_export.builder import Builder
 from fwdgraph.interop.onnx_export.primitives import Converter, operator, reduction
-from fwdgraph.node import OPS, Node
+from fwdgraph.ir.arrays import FLOAT32, INT64
+from fwdgraph.ir.node import OPS, Node
+from fwdgraph.ir.sizes import as_shape, resolve
 from fwdgraph.ops.layers.recurrent import RESULTS
 from fwdgraph.ops.layers.windows import Sweep, sweeps
-from fwdgraph.shapes import as_shape, resolve
 
 
 def _with_option(kind: str, attribute: str, option: str, convert: type) -> Converter:

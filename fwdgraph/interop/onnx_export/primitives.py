@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import INT64, DType
 from fwdgraph.interop.onnx_export import special
 from fwdgraph.interop.onnx_export.builder import Builder
-from fwdgraph.node import Kind, Node
-from fwdgraph.shapes import factors, product, replace_axis
+from fwdgraph.ir.arrays import INT64, DType
+from fwdgraph.ir.node import Kind, Node
+from fwdgraph.ir.sizes import factors, product, replace_axis
 
 Converter = Callable[..., str]
 

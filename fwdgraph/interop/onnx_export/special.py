@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.special import erfcx
 
-from fwdgraph.arrays import FLOAT32
 from fwdgraph.interop.onnx_export.builder import Builder
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import FLOAT32
+from fwdgraph.ir.node import Node
 
 
 def expm1(model: Builder, node: Node, x: str) -> str:

@@ -7,13 +7,13 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from fwdgraph.arrays import Array
 from fwdgraph.errors import ModelError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.saved import container
 from fwdgraph.interop.saved.reading import read_graph
 from fwdgraph.interop.saved.writing import Record, describe_graph
 from fwdgraph.interop.storage import Parts, bytes_of
+from fwdgraph.ir.arrays import Array
 
 VERSION = 1
 MAX_JSON_BYTES = 64 * 2**20  # safetensors opens no header above 100 MB

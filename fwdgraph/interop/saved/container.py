@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fwdgraph.arrays import Array
 from fwdgraph.interop.storage import Parts, bytes_of, read_array
+from fwdgraph.ir.arrays import Array
 
 _MAX_HEADER_BYTES = 100_000_000
 _CODES = "U64 I64 F64 F32 U32 I32 U16 I16 I8 U8 BOOL"  # widest first, which keeps every tensor aligned

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fwdgraph.errors import ModelError
-from fwdgraph.shapes import Product, as_shape, product
+from fwdgraph.ir.sizes import Product, as_shape, product
 
 
 def encode(option: Any) -> Any:

@@ -10,17 +10,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from fwdgraph.arrays import Array
 from fwdgraph.errors import FwdGraphError, ModelError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.saved.options import decode
 from fwdgraph.interop.saved.vocabulary import BUILDERS
 from fwdgraph.interop.storage import node_owning
-from fwdgraph.node import Kind, Node, Op
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Kind, Node, Op
+from fwdgraph.ir.provenance import current_scope
+from fwdgraph.ir.sizes import as_shape, factors, free_names
 from fwdgraph.ops.layers.recurrent import RESULTS
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
-from fwdgraph.provenance import current_scope
-from fwdgraph.shapes import as_shape, factors, free_names
 
 MAX_NODES = 1_000_000  # those inside composites included
 MAX_RANK = 32

@@ -10,9 +10,10 @@ import functools
 from dataclasses import replace
 from typing import Any
 
-from fwdgraph.arrays import as_dtype
 from fwdgraph.errors import ShapeError
-from fwdgraph.node import OPS, Node
+from fwdgraph.ir.arrays import as_dtype
+from fwdgraph.ir.node import OPS, Node
+from fwdgraph.ir.sizes import Shape, Size, as_shape, factors, from_end, replace_axis, show, total
 from fwdgraph.ops import (
     activations,
     core,
@@ -26,7 +27,6 @@ from fwdgraph.ops import (
     reductions,
 )
 from fwdgraph.ops.define import Builder
-from fwdgraph.shapes import Shape, Size, as_shape, factors, from_end, replace_axis, show, total
 
 _PUBLIC = {
     **{family: " ".join(family.__all__) for family in (core, activations, losses, layers)},

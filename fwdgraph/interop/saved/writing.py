@@ -6,16 +6,16 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from fwdgraph.arrays import Array
-from fwdgraph.autodiff import shares_of
+from fwdgraph.autodiff.reverse import shares_of
 from fwdgraph.errors import FwdGraphError, ModelError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.saved.options import encode
 from fwdgraph.interop.saved.vocabulary import is_named, options_of
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import ordered
 from fwdgraph.ops.define import as_nodes
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
-from fwdgraph.order import ordered
 
 MAX_GRADIENT_NESTING = 16
 

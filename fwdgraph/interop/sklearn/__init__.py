@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from fwdgraph.arrays import FLOAT32, FLOAT64
 from fwdgraph.errors import DTypeError, ModelError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.sklearn.predictors import predictor_of
 from fwdgraph.interop.sklearn.transformers import (
     TRANSFORMERS,
@@ -18,6 +17,7 @@ from fwdgraph.interop.sklearn.transformers import (
     transformed,
     unsupported,
 )
+from fwdgraph.ir.arrays import FLOAT32, FLOAT64
 from fwdgraph.ops.leaves import input
 from fwdgraph.ops.movement import to_shape
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import INT64
 from fwdgraph.errors import ModelError
 from fwdgraph.interop.sklearn.transformers import kind_of, like
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import INT64
+from fwdgraph.ir.node import Node
 from fwdgraph.ops.activations import identity, relu, softplus
 from fwdgraph.ops.core import add_bias, sigmoid, softmax
 from fwdgraph.ops.elementwise import cast, exp, tanh

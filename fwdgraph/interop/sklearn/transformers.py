@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import Array
 from fwdgraph.errors import ModelError
-from fwdgraph.interop.formulas import is_nan, length
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.provenance import scope
+from fwdgraph.ir.sizes import resolve
 from fwdgraph.ops.activations import identity
 from fwdgraph.ops.elementwise import add, cast, clip, equal, exp, expm1, where
+from fwdgraph.ops.formulas import is_nan, length
 from fwdgraph.ops.indexing import take
 from fwdgraph.ops.movement import concatenate
 from fwdgraph.ops.reductions import max, sum
-from fwdgraph.provenance import scope
-from fwdgraph.shapes import resolve
 
 Steps = list[tuple[str, Any]]
 

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from fwdgraph.eager.run import Run
 from fwdgraph.errors import DTypeError, ModelError, ShapeError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.onnx import from_onnx
-from fwdgraph.run import Run
-from fwdgraph.shapes import Shape, as_shape, replace_axis, show
+from fwdgraph.ir.sizes import Shape, as_shape, replace_axis, show
 
 _OPSET = 23  # the first in which attention is one operator
 

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from fwdgraph.errors import DTypeError, FwdGraphError, ModelError, ShapeError
-from fwdgraph.graph import Graph
+from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.trace.arguments import Arguments, results_of
 from fwdgraph.interop.trace.checking import first_parting, resized
 from fwdgraph.interop.trace.idioms import recognise
 from fwdgraph.interop.trace.tracer import Trace, Tracer
 from fwdgraph.interop.trace.writes import refuse_stale_reads
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.provenance import Origin
 from fwdgraph.ops.activations import identity
-from fwdgraph.provenance import Origin
 
 Fixed = Mapping[str, str | None]  # the sizes that stay the example's, and the reason for each
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.arrays import as_numbers
 from fwdgraph.errors import DTypeError
 from fwdgraph.interop.trace.tracer import Trace, Tracer
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import as_numbers
+from fwdgraph.ir.node import Node
 from fwdgraph.ops.leaves import INPUT, input, parameter
 
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fwdgraph.arrays import Array
-from fwdgraph.executor import Schedule, Values
-from fwdgraph.graph import Graph
+from fwdgraph.eager.prepared import Schedule, Values
+from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.trace.arguments import Arguments, results_of
 from fwdgraph.interop.trace.tracer import Call, mapped
-from fwdgraph.node import Node
-from fwdgraph.provenance import Origin
-from fwdgraph.shapes import show
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.provenance import Origin
+from fwdgraph.ir.sizes import show
 
 Examples = Mapping[str, Any]
 

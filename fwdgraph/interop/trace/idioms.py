@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fwdgraph.node import OPS, Kind, Node
+from fwdgraph.ir.node import OPS, Kind, Node
+from fwdgraph.ir.order import ordered, with_bodies
 from fwdgraph.ops.activations import log_softmax, relu, silu, softplus
 from fwdgraph.ops.core import add_bias, sigmoid, softmax
 from fwdgraph.ops.leaves import CONSTANT, PARAMETER
 from fwdgraph.ops.reductions import reduced_shape
-from fwdgraph.order import ordered, with_bodies
 
 
 def _is(node: Node | None, op: str) -> bool:

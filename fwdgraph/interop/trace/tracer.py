@@ -12,17 +12,17 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from fwdgraph.arrays import BOOL, FLOAT64, INT64
 from fwdgraph.errors import DTypeError, ShapeError
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import ordered
+from fwdgraph.ir.provenance import Origin, user_line
+from fwdgraph.ir.sizes import Product, Size, factors, free_names, product, show
 from fwdgraph.ops.activations import identity
 from fwdgraph.ops.define import Traced, as_nodes
 from fwdgraph.ops.elementwise import cast, to_dtype, where
 from fwdgraph.ops.leaves import count
 from fwdgraph.ops.movement import broadcast_to
-from fwdgraph.order import ordered
-from fwdgraph.provenance import Origin, user_line
-from fwdgraph.shapes import Product, Size, factors, free_names, product, show
 
 _ARITHMETIC = (
     np.add,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fwdgraph.errors import ModelError
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import ordered
 from fwdgraph.ops.activations import identity
-from fwdgraph.order import ordered
 
 
 def _is_view(node: Node) -> bool:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 
-from fwdgraph.arrays import BOOL
 from fwdgraph.errors import DTypeError, ShapeError
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import BOOL
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import broadcast, show
 from fwdgraph.ops.core import softmax
 from fwdgraph.ops.elementwise import equal, sqrt, to_dtype, to_float, where
 from fwdgraph.ops.layers.define import layer
 from fwdgraph.ops.leaves import arange, count
 from fwdgraph.ops.movement import swap_last_axes
 from fwdgraph.ops.reductions import max
-from fwdgraph.shapes import broadcast, show
 
 
 @layer("query", "key", "value", "attn_mask")

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from fwdgraph.errors import ShapeError
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import product, quotient
 from fwdgraph.ops.layers.define import layer, require_shape
 from fwdgraph.ops.layers.windows import (
     channels_first,
@@ -17,7 +18,6 @@ from fwdgraph.ops.layers.windows import (
 )
 from fwdgraph.ops.movement import reshape, swap_last_axes, transpose
 from fwdgraph.ops.reductions import sum
-from fwdgraph.shapes import product, quotient
 
 
 @layer("x", "weight", "bias")

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 from fwdgraph.errors import DTypeError, ShapeError
-from fwdgraph.node import Kind, Node, Op
+from fwdgraph.ir.node import Kind, Node, Op
+from fwdgraph.ir.sizes import Shape, show
 from fwdgraph.ops.define import Builder, OpFunction, apply, public_function
-from fwdgraph.shapes import Shape, show
 
 
 def layer(*operands: str) -> Callable[[Builder], OpFunction]:

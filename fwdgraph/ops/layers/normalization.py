@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from fwdgraph.errors import DTypeError, ShapeError
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import as_shape, show
 from fwdgraph.ops.elementwise import sqrt
 from fwdgraph.ops.layers.define import layer, require_shape
 from fwdgraph.ops.movement import to_shape
 from fwdgraph.ops.reductions import mean
-from fwdgraph.shapes import as_shape, show
 
 
 def moments(x: Node, axes: Sequence[int]) -> tuple[Node, Node, Node]:

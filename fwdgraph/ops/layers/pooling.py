@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
 from fwdgraph.ops.elementwise import to_float
 from fwdgraph.ops.layers.define import layer
 from fwdgraph.ops.layers.windows import (

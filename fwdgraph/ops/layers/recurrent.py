@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from fwdgraph.errors import ShapeError
-from fwdgraph.node import OPS, Kind, Node, Op
+from fwdgraph.ir.node import OPS, Kind, Node, Op
+from fwdgraph.ir.sizes import free_names, product, resolve
 from fwdgraph.ops.core import sigmoid
 from fwdgraph.ops.define import traceable
 from fwdgraph.ops.elementwise import tanh
@@ -20,7 +21,6 @@ from fwdgraph.ops.movement import (
     swap_first_axes,
     window,
 )
-from fwdgraph.shapes import free_names, product, resolve
 
 MAX_STEPS = 4096
 RESULTS = ("output", "h_n", "c_n")  # attrs["result"] says which of these a layer's node is

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fwdgraph.errors import ShapeError
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import from_end
 from fwdgraph.ops.elementwise import where
 from fwdgraph.ops.leaves import scalar
 from fwdgraph.ops.movement import broadcast_to, patches, transpose, window
-from fwdgraph.shapes import from_end
 
 
 class Sweep(NamedTuple):

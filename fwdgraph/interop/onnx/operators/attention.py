@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from typing import Any, Literal
 
-from fwdgraph.arrays import BOOL, INT64
 from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal
 from fwdgraph.interop.onnx.operators.indexing import positions
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import fixed, require
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import BOOL, INT64
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import Shape, product
 from fwdgraph.ops.elementwise import tanh
 from fwdgraph.ops.indexing import take
 from fwdgraph.ops.layers.attention import attention, masked, similarity, softmax_or_zeros
 from fwdgraph.ops.layers.windows import padded
 from fwdgraph.ops.leaves import count
 from fwdgraph.ops.movement import broadcast_to, concatenate, reshape, stack, transpose
-from fwdgraph.shapes import Shape, product
 
 
 def _split_heads(x: Node, heads: int) -> Node:

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import onnx
 
-from fwdgraph.arrays import FLOAT32, INT64, Array, DType
 from fwdgraph.errors import ShapeError
 from fwdgraph.interop.onnx.rules import rule
 from fwdgraph.interop.onnx.tensors import dtype_of
 from fwdgraph.interop.onnx.values import Sizes, Value, as_array, as_node, as_sizes, require, sizes_value
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import FLOAT32, INT64, Array, DType
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import Shape, factors, product, quotient, total
 from fwdgraph.ops.elementwise import cast, equal, to_dtype
 from fwdgraph.ops.leaves import arange, count
 from fwdgraph.ops.movement import broadcast_to
-from fwdgraph.shapes import Shape, factors, product, quotient, total
 
 
 @rule("Constant")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import onnx
 
-from fwdgraph.arrays import INT64, Array
 from fwdgraph.errors import ShapeError
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Value, as_node, require
+from fwdgraph.ir.arrays import INT64, Array
 from fwdgraph.ops.layers.recurrent import MAX_STEPS
 from fwdgraph.ops.movement import stack
 

@@ -5,23 +5,23 @@ from __future__ import annotations
 from itertools import chain
 from typing import Any, Literal
 
-from fwdgraph.arrays import INT64
-from fwdgraph.interop.formulas import is_nan
 from fwdgraph.interop.onnx.conflicts import require_equal
 from fwdgraph.interop.onnx.operators.indexing import positions
 from fwdgraph.interop.onnx.operators.shaping import pad_or_crop
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, fixed, require
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import INT64
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import product
 from fwdgraph.ops import reductions
 from fwdgraph.ops.elementwise import cast, equal, where
+from fwdgraph.ops.formulas import is_nan
 from fwdgraph.ops.layers import pooling
 from fwdgraph.ops.layers.convolution import conv2d, convolve
 from fwdgraph.ops.layers.define import require_shape
 from fwdgraph.ops.layers.windows import Sweep, channels_first, sweeps, windows
 from fwdgraph.ops.leaves import arange, count
 from fwdgraph.ops.movement import reshape, transpose, window
-from fwdgraph.shapes import product
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 

@@ -7,19 +7,19 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-from fwdgraph.arrays import BOOL, FLOAT64, Array
-from fwdgraph.interop.formulas import ceil, cosh, is_nan, logical_not, sinh, tan
 from fwdgraph.interop.onnx.conflicts import require_broadcast
 from fwdgraph.interop.onnx.rules import rule
 from fwdgraph.interop.onnx.values import require
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import BOOL, FLOAT64, Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import broadcast
 from fwdgraph.ops import activations as act
 from fwdgraph.ops import core
 from fwdgraph.ops import elementwise as ew
 from fwdgraph.ops.elementwise import to_dtype, where
+from fwdgraph.ops.formulas import ceil, cosh, is_nan, logical_not, sinh, tan
 from fwdgraph.ops.leaves import PARAMETER
 from fwdgraph.ops.movement import full_like
-from fwdgraph.shapes import broadcast
 
 
 def _odd(function: Callable[[Node], Node]) -> Callable[[Node], Node]:

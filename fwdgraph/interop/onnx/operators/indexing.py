@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Literal
 
-from fwdgraph.arrays import INT64
 from fwdgraph.errors import ShapeError
 from fwdgraph.interop.onnx.rules import rule
 from fwdgraph.interop.onnx.values import Ints, as_ints, fixed, require
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import INT64
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import Shape, Size, factors, from_end, product, replace_axis, total
 from fwdgraph.ops.elementwise import equal, to_dtype, where
 from fwdgraph.ops.indexing import check_indices, flipped, index_along, scatter_add, take
 from fwdgraph.ops.leaves import CONSTANT, arange, count
 from fwdgraph.ops.movement import full_like, reshape, to_shape, window
-from fwdgraph.shapes import Shape, Size, factors, from_end, product, replace_axis, total
 
 _ENDLESS = 2**31 - 1  # exporters write this or more for "to the end"
 

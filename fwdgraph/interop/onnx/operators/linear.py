@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from fwdgraph.interop.einsum import Term, contract, parse
 from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal
 from fwdgraph.interop.onnx.operators.indexing import positions
 from fwdgraph.interop.onnx.rules import rule
 from fwdgraph.interop.onnx.values import require
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import Size, broadcast
 from fwdgraph.ops.core import add_bias
+from fwdgraph.ops.einsum import Term, contract, parse
 from fwdgraph.ops.elementwise import to_dtype
 from fwdgraph.ops.movement import broadcast_to, swap_last_axes
-from fwdgraph.shapes import Size, broadcast
 
 
 @rule("MatMul")

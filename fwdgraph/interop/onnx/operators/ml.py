@@ -7,22 +7,22 @@ from typing import Literal
 
 import numpy as np
 
-from fwdgraph.arrays import FLOAT32, INT64
-from fwdgraph.interop.formulas import is_nan
 from fwdgraph.interop.onnx.conflicts import require_equal
 from fwdgraph.interop.onnx.operators.normalization import divided_by_norm, lp_normalization
 from fwdgraph.interop.onnx.operators.shaping import concatenate, flatten, pad_or_crop
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, fixed, require
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import FLOAT32, INT64
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import product
 from fwdgraph.ops.core import add_bias, sigmoid, softmax
 from fwdgraph.ops.elementwise import cast, equal, to_dtype, where
+from fwdgraph.ops.formulas import is_nan
 from fwdgraph.ops.indexing import check_indices, take
 from fwdgraph.ops.labels import label
 from fwdgraph.ops.leaves import arange, parameter
 from fwdgraph.ops.movement import reshape, to_shape
 from fwdgraph.ops.reductions import argmax, max
-from fwdgraph.shapes import product
 
 Transform = Literal["NONE", "LOGISTIC", "SOFTMAX"]
 

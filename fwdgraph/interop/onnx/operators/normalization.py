@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Literal
 
-from fwdgraph.interop.formulas import length
 from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.tensors import dtype_of
 from fwdgraph.interop.onnx.values import Ints, as_array
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import from_end
 from fwdgraph.ops.elementwise import equal, sqrt, to_dtype, where
+from fwdgraph.ops.formulas import length
 from fwdgraph.ops.layers.normalization import (
     affine,
     batch_norm,
@@ -23,7 +24,6 @@ from fwdgraph.ops.layers.windows import padded
 from fwdgraph.ops.leaves import PARAMETER, constant
 from fwdgraph.ops.movement import patches, reshape
 from fwdgraph.ops.reductions import mean, sum
-from fwdgraph.shapes import from_end
 
 Stash = Literal[1, 11]  # float32 or float64
 

@@ -9,7 +9,7 @@ from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal
 from fwdgraph.interop.onnx.operators.elementwise import hard_sigmoid
 from fwdgraph.interop.onnx.rules import rule
 from fwdgraph.interop.onnx.values import fixed, require
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
 from fwdgraph.ops import activations, elementwise
 from fwdgraph.ops.core import sigmoid
 from fwdgraph.ops.elementwise import tanh, where

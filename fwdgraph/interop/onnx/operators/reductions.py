@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from fwdgraph.arrays import INT64
-from fwdgraph.interop import formulas
 from fwdgraph.interop.onnx.operators.indexing import positions
 from fwdgraph.interop.onnx.operators.shaping import flatten, pad_or_crop
 from fwdgraph.interop.onnx.rules import rule
 from fwdgraph.interop.onnx.values import Ints, Sizes, Value, as_node, fixed, sizes_value
-from fwdgraph.node import Node
-from fwdgraph.ops import reductions
+from fwdgraph.ir.arrays import INT64
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import from_end, product
+from fwdgraph.ops import formulas, reductions
 from fwdgraph.ops.activations import log_softmax
 from fwdgraph.ops.core import softmax
 from fwdgraph.ops.elementwise import cast, equal, exp, log, to_dtype, to_float, where
@@ -22,7 +22,6 @@ from fwdgraph.ops.layers.pooling import lowest
 from fwdgraph.ops.leaves import count
 from fwdgraph.ops.movement import broadcast_to, reshape, to_shape, window
 from fwdgraph.ops.reductions import Axes, reduced_shape, sum
-from fwdgraph.shapes import from_end, product
 
 Reduction = Callable[[Node, Axes, bool], Node]
 

@@ -8,14 +8,14 @@ from typing import Literal
 
 import numpy as np
 
-from fwdgraph.arrays import INT64, Array
 from fwdgraph.interop.onnx.limits import listed
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, Value, fixed, require
-from fwdgraph.node import Node
+from fwdgraph.ir.arrays import INT64, Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import Shape, from_end
 from fwdgraph.ops.indexing import take
 from fwdgraph.ops.reductions import sum
-from fwdgraph.shapes import Shape, from_end
 
 Mode = Literal["nearest", "linear", "cubic"]
 Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]

@@ -8,7 +8,7 @@ from fwdgraph.interop.onnx.limits import listed
 from fwdgraph.interop.onnx.operators import shaping
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, Tensors, Value, as_node, as_sizes, fixed
-from fwdgraph.node import Node
+from fwdgraph.ir.node import Node
 from fwdgraph.ops.layers.recurrent import MAX_STEPS
 
 

@@ -13,13 +13,8 @@ from fwdgraph.interop.onnx.conflicts import SizeConflict, require_broadcast, req
 from fwdgraph.interop.onnx.limits import listed
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, fixed, require
-from fwdgraph.node import Node
-from fwdgraph.ops import movement
-from fwdgraph.ops.indexing import take
-from fwdgraph.ops.layers.windows import padded
-from fwdgraph.ops.leaves import CONSTANT
-from fwdgraph.ops.movement import broadcast_to, reshape, window
-from fwdgraph.shapes import (
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import (
     Shape,
     Size,
     broadcast,
@@ -33,6 +28,11 @@ from fwdgraph.shapes import (
     show,
     total,
 )
+from fwdgraph.ops import movement
+from fwdgraph.ops.indexing import take
+from fwdgraph.ops.layers.windows import padded
+from fwdgraph.ops.leaves import CONSTANT
+from fwdgraph.ops.movement import broadcast_to, reshape, window
 
 
 @rule("Identity")

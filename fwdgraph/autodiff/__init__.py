@@ -1,0 +1,1 @@
+"""Differentiation, from nodes to nodes."""

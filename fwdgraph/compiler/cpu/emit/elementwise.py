@@ -1,0 +1,105 @@
+"""The machine code for each elementwise primitive, and for a kernel's list of them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fwdgraph.compiler.cpu.emit import maths
+from fwdgraph.compiler.cpu.emit.cursor import Cursor
+from fwdgraph.compiler.cpu.emit.values import Value, Variable
+from fwdgraph.compiler.plan import Instruction
+
+
+def _unless_nan(b: Value, result: Value) -> Value:
+    return b.equals(b).choose(result, b) if b.dtype.kind == "f" else result
+
+
+def maximum(a: Value, b: Value) -> Value:
+    return _unless_nan(b, (b > a).choose(b, a))
+
+
+def minimum(a: Value, b: Value) -> Value:
+    return _unless_nan(b, (b < a).choose(b, a))
+
+
+def _abs(x: Value) -> Value:
+    return x.call("fabs") if x.dtype.kind == "f" else (x < 0).choose(-x, x)
+
+
+def _power(base: Value, exponent: Value) -> Value:
+    if base.dtype.kind == "f":
+        return base.call("pow", exponent)
+    result, square, bits = Variable(base.like(1)), Variable(base), Variable(exponent)
+    for _ in base.code.range(0, 8 * base.dtype.itemsize):
+        result.set((bits.get() & 1).equals(1).choose(result.get() * square.get(), result.get()))
+        square.set(square.get() * square.get())
+        bits.set(bits.get() >> 1)
+    return result.get()
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    # The processor traps on a divisor of 0, and on the smallest integer over -1.
+    if a.dtype.kind == "u":
+        return b.equals(0).choose(0, a / b.equals(0).choose(1, b))
+    traps = b.equals(0) | b.equals(-1)
+    quotient = a / traps.choose(1, b)
+    rounded_up = ~(quotient * b).equals(a) & ((a ^ b) < 0)
+    return traps.choose(a * b, quotient - rounded_up.to(a.dtype))
+
+
+OPERATIONS: dict[str, Callable[..., Value]] = {
+    "copy": lambda x: x,
+    "require": lambda x, condition: x,
+    "where": Value.choose,
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": _floor_divide,
+    "power": _power,
+    "maximum": maximum,
+    "minimum": minimum,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": Value.equals,
+    "negative": operator.neg,
+    "abs": _abs,
+    **{name: operator.methodcaller("call", name) for name in ("sqrt", "floor", "rint")},
+    **{
+        name: getattr(maths, name)
+        for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "erfc", "sin", "cos")
+    },
+}
+
+REDUCTIONS: dict[str, Callable[[Value, Value], Value]] = {"sum": operator.add, "max": maximum, "min": minimum}
+
+
+def evaluate(body: Sequence[Instruction], cursor: Cursor, product: Value | None = None) -> list[Value]:
+    """The value of each instruction at the cursor."""
+    code, width = cursor.code, cursor.lanes.width
+    values: list[Value] = []
+    for op, dtype, positions, detail in body:
+        arguments = [values[position] for position in positions]
+        if isinstance(detail, bytes):
+            value = code.constant(np.frombuffer(detail, dtype)[0], dtype, width)
+        elif op == "load" and isinstance(detail, int):
+            value = cursor.load(detail)
+        elif op == "size":
+            value = code.index(cursor.frame.size(detail)).to(dtype).splat(width)
+        elif op == "position":
+            value = code.iota(width) + cursor.offsets[0]
+        elif op == "product" and product is not None:
+            value = product
+        elif op == "cast":
+            value = arguments[0].to(dtype)
+        else:
+            value = OPERATIONS[op](*arguments)
+        if op == "require":
+            cursor.fail_where(~arguments[1])
+        elif (op, dtype.kind) == ("power", "i"):
+            cursor.fail_where(arguments[1] < 0)
+        values.append(value)
+    return values

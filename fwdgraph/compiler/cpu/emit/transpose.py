@@ -1,0 +1,49 @@
+"""A copy that transposes: a square of vectors is loaded, turned in registers, and stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fwdgraph.compiler.cpu.emit.cursor import Cursor, Frame, Lanes
+from fwdgraph.compiler.cpu.emit.values import Value
+from fwdgraph.compiler.plan import Loop
+
+_SOURCE, _RESULT = 0, 1
+
+
+def crossed_axes(loop: Loop) -> tuple[int, int] | None:
+    """For a plain copy, the different fixed axes along which its source and its result are contiguous."""
+    plain = [each.op for each in loop.body] == ["load", "copy"] and len(loop.stores) == 1 and not loop.reduced
+    if not (plain and loop.body[0].dtype.kind == "f" and all(1 in each.strides for each in loop.operands)):
+        return None
+    along, across = (each.strides.index(1) for each in loop.operands)
+    fixed = all(isinstance(size, int) and size > 3 for size in (loop.extents[along], loop.extents[across]))
+    return (along, across) if fixed and along != across else None
+
+
+def emit_transpose(frame: Frame, loop: Loop, along: int, across: int) -> None:
+    side = frame.target.lanes(loop.body[0].dtype)
+
+    def squares(cursor: Cursor, axis: int) -> Iterator[tuple[Cursor, int]]:
+        for place in cursor._replace(vector_axis=axis).in_vectors(side, side):
+            assert isinstance(place.lanes.used, int)
+            yield place, place.lanes.used
+
+    others = [axis for axis in range(len(loop.extents)) if axis not in (along, across)]
+    for outer in Cursor.at_start(frame, along).nest(others):
+        for strip, length in squares(outer, along):
+            for corner, breadth in squares(strip, across):
+                reading = corner._replace(vector_axis=along, lanes=Lanes(side, length))
+                rows = [reading.moved(across, row).load(_SOURCE) for row in range(breadth)]
+                columns = _turned(rows + [rows[0].like(0)] * (side - breadth))
+                for column in range(length):
+                    corner.moved(along, column, Lanes(side, breadth)).store(_RESULT, columns[column])
+
+
+def _turned(rows: list[Value]) -> list[Value]:
+    """Interleaving the two halves, log2(side) times over, transposes a square."""
+    side, half = len(rows), len(rows) // 2
+    patterns = [[start + lane // 2 + lane % 2 * side for lane in range(side)] for start in (0, half)]
+    for _ in range(side.bit_length() - 1):
+        rows = [rows[at].shuffled(pattern, rows[at + half]) for at in range(half) for pattern in patterns]
+    return rows

@@ -1,0 +1,1 @@
+"""From a graph to statements over buffers. `pipeline` runs the passes in order."""

@@ -1,0 +1,87 @@
+"""What native code needs from CPython and NumPy, and a check that they are laid out as it assumes."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import sys
+import sysconfig
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fwdgraph.compiler.runtime.ndarrays import CLEAN, WRITABLE, Field
+from fwdgraph.errors import CompileError
+
+_FAST_CALL_WITH_KEYWORDS = 0x80 | 0x02
+_NEW_FROM_DESCR = 94  # its place in NumPy's table of C functions
+_FUNCTIONS = """
+    Py_IncRef Py_DecRef _Py_NoneStruct PyByteArray_AsString PyErr_NoMemory PyEval_RestoreThread
+    PyEval_SaveThread PyFloat_FromDouble PyMem_RawFree PyMem_RawMalloc PyObject_GetAttr PyObject_Vectorcall
+    PyTuple_GetItem PyTuple_New PyTuple_SetItem PyTuple_Size
+"""
+
+
+def _api(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def _read(address: int, kind: Any = ctypes.c_int64) -> int:
+    return int(kind.from_address(address).value)
+
+
+@functools.cache
+def symbols() -> dict[str, int]:
+    _check_layout()
+    capsule = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
+    table = _api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, None)
+    return {
+        **{
+            name: ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name))
+            for name in _FUNCTIONS.split()
+        },
+        "PyArray_Type": id(np.ndarray),
+        "PyArray_NewFromDescr": _read(table + 8 * _NEW_FROM_DESCR),
+    }
+
+
+def _check_layout() -> None:
+    probe = np.zeros((3, 5), ">f4")
+    array, dtype = id(probe), id(probe.dtype)
+    if not (
+        sys.implementation.name == "cpython"
+        and sys.byteorder == "little"
+        and sys.maxsize > 2**32
+        and not sysconfig.get_config_var("Py_GIL_DISABLED")
+        and _read(array + Field.TYPE) == id(np.ndarray)
+        and _read(array + Field.DATA) == probe.ctypes.data
+        and _read(array + Field.RANK, ctypes.c_int32) == 2
+        and _read(array + Field.DTYPE) == dtype
+        and _read(_read(array + Field.SHAPE) + 8) == 5
+        and _read(array + Field.FLAGS, ctypes.c_int32) & (CLEAN | WRITABLE) == CLEAN | WRITABLE
+        and _read(dtype + Field.KIND, ctypes.c_uint8) == ord("f")
+        and _read(dtype + Field.BYTE_ORDER, ctypes.c_uint8) == ord(">")
+        and _read(dtype + Field.ITEM_SIZE) == 4
+    ):
+        raise CompileError("compiled code needs NumPy 2 on a 64-bit, little-endian CPython that has the GIL")
+
+
+class MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def definition(name: bytes, function: int, doc: bytes | None = None) -> MethodDef:
+    return MethodDef(name, function, _FAST_CALL_WITH_KEYWORDS, doc)
+
+
+def builtin(definition: int, owner: object) -> Callable[..., Any]:
+    """The function that the MethodDef at this address describes. It keeps `owner`, its `self`, alive."""
+    new = _api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    function: Callable[..., Any] = new(definition, owner, None)
+    return function

@@ -1,0 +1,201 @@
+"""The entry points that Python calls: builtin functions, since a ctypes call costs more than a small network.
+
+    predict(owner, *feeds, **named)          what the user calls
+    run_exactly(owner, *inputs, *outputs)    what Python calls once it has cleaned the feeds
+
+Both take only arrays that are exactly right, and allocate any output that they are not given. For all
+else, and for a call that fails, `predict` hands over to Python and `run_exactly` returns None.
+"""
+
+from __future__ import annotations
+
+import enum
+import sys
+from typing import Any
+
+from fwdgraph.compiler.cpu.emit.program import scratch_bytes, total_of
+from fwdgraph.compiler.cpu.emit.values import INT32, POINTER, Code, Index, Value, Variable
+from fwdgraph.compiler.plan import Plan, Region
+from fwdgraph.compiler.runtime.ndarrays import Checker, Field
+from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
+
+
+class Slot(enum.IntEnum):
+    """The words in the bytearray that owns a builtin. The first three are the plan's `Region`s."""
+
+    WEIGHTS = 0
+    STATE = 1
+    NEXT_STATE = 2
+    SCRATCH = 3  # null while a call is using it
+    SCRATCH_BYTES = 4
+    MOST_WORK = 5  # a larger call goes to Python, which shares it among threads
+    HAND_OVER = 6  # the name of the owner's method that takes every other call
+    KEYWORDS = 7  # each input's name, then "out", then each output's dtype
+
+
+_WORK_WORTH_THE_GIL = 2e6
+_MOST_SCRATCH = 2.0**46
+
+
+def emit_entry_points(module: Any, plan: Plan) -> None:
+    _Attempt(module, plan).emit()
+    _emit_predict(module, plan)
+    _emit_run_exactly(module, plan)
+
+
+def _word(words: Value, index: Index) -> Value:
+    return words.at(index, POINTER)
+
+
+def _builtin(module: Any, name: str) -> Code:
+    """A function with the signature of METH_FASTCALL | METH_KEYWORDS: self, args, nargs, kwnames."""
+    return Code(module, name, POINTER, [POINTER, POINTER, INT64, POINTER])
+
+
+def _gathered(arguments: Value, given: Index, plan: Plan) -> Value:
+    """An object for each input and output: the given ones, then nulls."""
+    code, count = arguments.code, len(plan.inputs) + len(plan.outputs)
+    objects = code.stack(POINTER, count)
+    for at in code.range(0, count):
+        _word(objects, at).store(code.constant(None, POINTER))
+        with code.when(code.index(at) < given):
+            _word(objects, at).store(_word(arguments, at).load(POINTER))
+    return objects
+
+
+def _emit_run_exactly(module: Any, plan: Plan) -> None:
+    code = _builtin(module, "run_exactly")
+    _, arguments, given, _ = code.arguments
+    words = code.call("PyByteArray_AsString", POINTER, arguments.load(POINTER))
+    result = code.call(
+        "attempt", POINTER, words, _gathered(_word(arguments, 1), given - 1, plan), sys.maxsize
+    )
+    with code.when(result.equals(code.data("_Py_NoneStruct"))):
+        code.call("Py_IncRef", None, result)
+    code.finish(result)
+
+
+def _emit_predict(module: Any, plan: Plan) -> None:
+    code = _builtin(module, "predict")
+    owner, arguments, given, keywords = code.arguments
+    words = code.call("PyByteArray_AsString", POINTER, owner)
+    objects = _gathered(arguments, given, plan)
+    takes_out = len(plan.outputs) == 1 and not plan.can_fail  # a failure must not leave `out` half written
+    unplaced = Variable((given > len(plan.inputs)).to(INT64))
+    with code.when(~keywords.equals(None)):
+        for position in code.range(0, code.call("PyTuple_Size", INT64, keywords)):
+            name = code.call("PyTuple_GetItem", POINTER, keywords, position)
+            unplaced.set(unplaced.get() + 1)
+            for at in code.range(given, len(plan.inputs) + takes_out):
+                # Names in source code are interned, so their addresses tell them apart.
+                with code.when(name.equals(_word(words, at + Slot.KEYWORDS).load(POINTER))):
+                    _word(objects, at).store(_word(arguments, given + position).load(POINTER))
+                    unplaced.set(unplaced.get() - 1)
+    with code.when(unplaced.get().equals(0), likely=True):
+        result = code.call("attempt", POINTER, words, objects, _word(words, Slot.MOST_WORK).load(INT64))
+        with code.when(~result.equals(code.data("_Py_NoneStruct")), likely=True):
+            code.finish(result)
+    method = code.call("PyObject_GetAttr", POINTER, owner, _word(words, Slot.HAND_OVER).load(POINTER))
+    code.return_unless(~method.equals(None), method)
+    result = code.call("PyObject_Vectorcall", POINTER, method, arguments, given, keywords)
+    code.call("Py_DecRef", None, method)
+    code.finish(result)
+
+
+class _Attempt:
+    """attempt(words, objects, most_work) gives the result, or null after an error, or a borrowed None."""
+
+    def __init__(self, module: Any, plan: Plan) -> None:
+        self.plan = plan
+        self.code = code = Code(module, "attempt", POINTER, [POINTER, POINTER, INT64])
+        code.function.linkage = "internal"
+        self.words, self.objects, self.most_work = code.arguments
+        self.null, self.none = code.constant(None, POINTER), code.data("_Py_NoneStruct")
+        self.checker = Checker(code, refusal=self.none)
+        self.results = _word(self.objects, len(plan.inputs))
+        self.regions = code.stack(POINTER, len(Region) + len(plan.inputs) + len(plan.outputs))
+
+    def emit(self) -> None:
+        code, plan, checker = self.code, self.plan, self.checker
+        inputs = [_word(self.objects, at) for at in range(len(plan.inputs))]
+        for at, (array, port) in enumerate(zip(inputs, plan.inputs), len(Region)):
+            _word(self.regions, at).store(checker.input(array.load(POINTER), port, len(inputs)))
+        work = total_of(plan.work, code, checker.sizes)
+        checker.expect(work <= self.most_work.to(FLOAT64))
+        if len(plan.outputs) == 1:  # several are given only by Python, which made them
+            with code.when(~self.results.load(POINTER).equals(None)):
+                checker.output(self.results.load(POINTER), plan.outputs[0])
+        self._allocate_outputs()
+        for region in Region:
+            _word(self.regions, region).store(_word(self.words, region).load(POINTER))
+        self._give_up_unless(self._run(work), self.none)
+        code.finish(self._step_taken() if plan.stateful else self._returned())
+
+    def _give_up_unless(self, condition: Value, result: Value, made: Index | None = None) -> None:
+        with self.code.when(~condition, likely=False):
+            for at in self.code.range(0, len(self.plan.outputs) if made is None else made):
+                self.code.call("Py_DecRef", None, _word(self.results, at).load(POINTER))
+            self.code.finish(result)
+
+    def _allocate_outputs(self) -> None:
+        code, inputs = self.code, len(self.plan.inputs)
+        for at, port in enumerate(self.plan.outputs):
+            result = _word(self.results, at)
+            given = result.load(POINTER)
+            dtype = _word(self.words, Slot.KEYWORDS + inputs + 1 + at).load(POINTER)
+            code.call(
+                "Py_IncRef", None, given.equals(None).choose(dtype, given)
+            )  # a new array takes its dtype
+            with code.when(given.equals(None), likely=True):
+                result.store(self.checker.new_array(port, dtype))
+            self._give_up_unless(~result.load(POINTER).equals(None), self.null, made=at)
+            _word(self.regions, len(Region) + inputs + at).store(
+                result.load(POINTER).at(Field.DATA).load(POINTER)
+            )
+
+    def _run(self, work: Value) -> Value:
+        """Whether the plan ran without failing."""
+        code, own, sizes = self.code, _word(self.words, Slot.SCRATCH), self.checker.sizes
+        needed, room = (
+            scratch_bytes(self.plan, code, sizes),
+            _word(self.words, Slot.SCRATCH_BYTES).load(INT64),
+        )
+        scratch = Variable(own.load(POINTER))
+        borrows = ~scratch.get().equals(None) & (needed <= room.to(FLOAT64))
+        own.store(borrows.choose(self.null, scratch.get()))  # safe without atomics: this thread holds the GIL
+        with code.when(~borrows, likely=False):
+            asked = (needed < _MOST_SCRATCH).choose(needed.to(INT64), -1)
+            scratch.set(code.call("PyMem_RawMalloc", POINTER, asked))
+            with code.when(scratch.get().equals(None)):
+                self._give_up_unless(code.constant(False, BOOL), code.call("PyErr_NoMemory", POINTER))
+        # A trainer keeps the GIL, so that two threads cannot be in one step.
+        releases, thread = (work > _WORK_WORTH_THE_GIL) & (not self.plan.stateful), Variable(self.null)
+        with code.when(releases):
+            thread.set(code.call("PyEval_SaveThread", POINTER))
+        size_array = code.array_of([sizes[name] for name in self.plan.sizes], INT64)
+        status = code.call("run", INT32, self.regions, size_array, scratch.get())
+        with code.when(releases):
+            code.call("PyEval_RestoreThread", None, thread.get())
+        own.store(borrows.choose(scratch.get(), own.load(POINTER)))
+        with code.when(~borrows, likely=False):
+            code.call("PyMem_RawFree", None, scratch.get())
+        return status.equals(0)
+
+    def _step_taken(self) -> Value:
+        """The new state takes over, and the loss becomes a plain float."""
+        _word(self.words, Slot.STATE).store(_word(self.regions, Region.NEXT_STATE).load(POINTER))
+        _word(self.words, Slot.NEXT_STATE).store(_word(self.regions, Region.STATE).load(POINTER))
+        array = self.results.load(POINTER)
+        loss = array.at(Field.DATA).load(POINTER).load(self.plan.outputs[0].dtype).to(FLOAT64)
+        self.code.call("Py_DecRef", None, array)
+        return self.code.call("PyFloat_FromDouble", POINTER, loss)
+
+    def _returned(self) -> Value:
+        code, count = self.code, len(self.plan.outputs)
+        if count == 1:
+            return self.results.load(POINTER)
+        together = code.call("PyTuple_New", POINTER, count)
+        self._give_up_unless(~together.equals(None), self.null)
+        for at in code.range(0, count):
+            code.call("PyTuple_SetItem", INT32, together, at, _word(self.results, at).load(POINTER))
+        return together

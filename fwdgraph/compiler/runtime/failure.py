@@ -1,0 +1,59 @@
+"""Native code only says that it failed. The executor fails too, and names the node and the cause."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fwdgraph.compiler.passes.rewrite import may_fail
+from fwdgraph.eager.prepared import Schedule
+from fwdgraph.eager.run import evaluate
+from fwdgraph.graph.feeds import Feeds
+from fwdgraph.graph.graph import Graph
+from fwdgraph.graph.rows import bytes_per_row
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import ordered, sources_of
+from fwdgraph.ir.sizes import free_names
+
+_MOST_BYTES_EXECUTED = 1 << 24
+
+
+def failing_rows(
+    graph: Graph, feeds: Feeds, fails: Callable[[list[Array]], bool]
+) -> tuple[int, Feeds] | None:
+    """A part of the batch that fails and is small enough for the executor, and the number of its first row.
+
+    It is found by halving, in native code. None means that the batch fails only as a whole.
+    """
+    signature, batch = graph.signature, graph.signature.batch
+    nodes = _primitives(graph)
+    # An index into the batch would mean another row in a part of it.
+    indexes_rows = any(
+        batch in free_names(node.attrs["shape"]) for node in nodes if node.op == "check_indices"
+    )
+    if not isinstance(batch, str) or indexes_rows:
+        return 0, feeds._replace(arrays=signature.cleaned(feeds.arrays))
+
+    row_bytes = bytes_per_row(nodes, batch, feeds.sizes)
+    start, stop = 0, feeds.sizes[batch]
+    while stop - start > max(1, _MOST_BYTES_EXECUTED // max(1, row_bytes)):
+        middle = (start + stop) // 2
+        if fails(signature.rows(feeds.arrays, slice(start, middle))):
+            stop = middle
+        elif fails(signature.rows(feeds.arrays, slice(middle, stop))):
+            start = middle
+        else:
+            return None
+    return start, Feeds(
+        signature.rows(feeds.arrays, slice(start, stop)), feeds.sizes | {batch: stop - start}, False
+    )
+
+
+def raise_refusal(graph: Graph, feeds: Feeds) -> None:
+    """Run only the nodes that can refuse their operands, and what those need."""
+    known = graph.weights() | dict(zip(graph.inputs, feeds.arrays))
+    evaluate(graph, Schedule(list(filter(may_fail, _primitives(graph))), known), known, feeds.sizes)
+
+
+def _primitives(graph: Graph) -> list[Node]:
+    return [node for node in ordered(graph.template.outputs, sources_of) if node.body is None]

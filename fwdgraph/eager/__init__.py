@@ -1,0 +1,1 @@
+"""The NumPy engine: forward and backward passes that keep every value."""

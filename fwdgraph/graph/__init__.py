@@ -1,0 +1,1 @@
+"""Graphs: their nodes, names, weights and feeds."""

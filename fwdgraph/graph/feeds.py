@@ -1,0 +1,153 @@
+"""Matching a caller's arrays to a graph's inputs. Every engine checks its feeds here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from fwdgraph.errors import FeedError, GraphError
+from fwdgraph.graph.rows import Axes, along, batch_axes, with_batch
+from fwdgraph.ir.arrays import Array, as_numbers, convert
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import Size, free_names, resolve, show
+from fwdgraph.ops.leaves import INPUT
+
+
+class Feeds(NamedTuple):
+    arrays: list[Array]
+    sizes: dict[str, int]
+    single_row: bool  # the batch axis was left out, so results leave it out too
+
+
+class Signature:
+    """The inputs of a graph, their free sizes, and where the batch lies in each."""
+
+    def __init__(self, inputs: Sequence[Node], names: Sequence[str]) -> None:
+        self.inputs, self.names = tuple(inputs), tuple(names)
+        self._name_set = frozenset(names)
+        self.sizes = tuple(dict.fromkeys(free_names(size for node in inputs for size in node.shape)))
+        self.batch = _batch_of(inputs, self.sizes)
+        self.batch_axes = tuple(batch_axes(node.shape, self.batch) for node in inputs)
+        self._checks = tuple(zip(inputs, (f"input {name!r}" for name in names), self.batch_axes))
+
+    def free_batch(self, purpose: str) -> str:
+        """The free size that counts independent examples, for a `purpose` that cannot do with a guess."""
+        if not isinstance(self.batch, str):
+            raise GraphError(f"{purpose} needs inputs with the free size 'batch', such as ('batch', 784)")
+        shapes = [node.shape for node in self.inputs if free_names(node.shape)]
+        in_every_input = [size for size in self.sizes if all(size in shape for shape in shapes)]
+        if not _says_batch(self.batch) and in_every_input != [self.batch]:
+            raise GraphError(
+                f"{purpose} cannot tell which of the free sizes {list(self.sizes)} is the batch; "
+                "name that one 'batch' in the shapes of the inputs"
+            )
+        return self.batch
+
+    def arrange(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        """One value for each input, from values given by position, by name or as one dict."""
+        if len(args) == 1 and isinstance(args[0], dict) and not named:
+            named = {key.name if isinstance(key, Node) else key: value for key, value in args[0].items()}
+            args = ()
+        if len(args) == len(self.names) and not named:
+            return args
+        if len(args) > len(self.names):
+            raise self._mismatch(f"got {len(args)} feeds")
+        values = dict(zip(self.names, args))
+        for name in named:
+            if name not in self._name_set:
+                raise self._mismatch(f"there is no input {name!r}")
+            if name in values:
+                raise FeedError(f"input {name!r} was given both by position and by name")
+        values.update(named)
+        try:
+            return [values[name] for name in self.names]
+        except KeyError as error:
+            raise self._mismatch(f"input {error} is missing") from None
+
+    def _mismatch(self, problem: str) -> FeedError:
+        return FeedError(f"{problem}; the inputs are {list(self.names)}")
+
+    def bind(
+        self, args: Sequence[Any], named: Mapping[str, Any], *, copy: bool, lazily: bool = False
+    ) -> Feeds:
+        """The feeds, checked and clean. `lazily` leaves those with a batch to be cleaned a part at a time."""
+        arrays: list[Array] = []
+        sizes: dict[str, int] = {}
+        single_row = self.batch is not None
+        for (node, what, axes), given in zip(self._checks, self.arrange(args, named)):
+            value = by_column_name(given, node, what) if "columns" in node.attrs else given
+            array = (
+                as_numbers(value, what) if lazily and axes else convert(value, node.dtype, what, copy=copy)
+            )
+            single_row = single_row and (not axes or array.ndim < len(node.shape))
+            arrays.append(fitted(array, node, sizes, what, axes))
+        return Feeds(arrays, sizes, single_row)
+
+    def cleaned(self, arrays: Sequence[Array]) -> list[Array]:
+        """An array for each input, or for some of its rows, in C order and in the input's dtype."""
+        return [convert(x, node.dtype, what, copy=False) for x, (node, what, _) in zip(arrays, self._checks)]
+
+    def rows(self, arrays: Sequence[Array], part: slice) -> list[Array]:
+        """Clean feeds for a part of the batch."""
+        return self.cleaned([array[along(axes, part)] for array, axes in zip(arrays, self.batch_axes)])
+
+
+def _says_batch(name: str) -> bool:
+    return "batch" in name.lower()
+
+
+def _batch_of(inputs: Sequence[Node], sizes: Sequence[str]) -> Size | None:
+    """The size "batch"; or else one such as "batch_size", the first free leading size, or a leading 1."""
+    if "batch" in sizes:
+        return "batch"
+    leading = [node.shape[0] for node in inputs if node.shape]
+    candidates = [*filter(_says_batch, sizes), *(size for size in leading if isinstance(size, str))]
+    return candidates[0] if candidates else 1 if 1 in leading else None
+
+
+def by_column_name(value: Any, node: Node, what: str) -> Any:
+    """A DataFrame, or one row of it, with the columns that an input names, in its order."""
+    if node.operation is not INPUT or "columns" not in node.attrs:
+        return value
+    columns = node.attrs["columns"]
+    labels = list(value.keys() if hasattr(value, "iloc") else getattr(value, "columns", ()))
+    found, read = list(map(str, labels)), [name for name in columns if name is not None]
+    if found == list(columns) or _are_positions(labels, read):
+        return value
+    if missing := [name for name in read if name not in found]:
+        raise FeedError(f"{what} is missing the columns {missing}; got {labels}")
+    if len(found) != len(set(read)):  # others, which may hold anything
+        value, found = value[[labels[found.index(name)] for name in read]], read
+    numbers, places = as_numbers(value, what), {name: at for at, name in enumerate(found)}
+    if numbers.shape[-1] != len(found):
+        raise FeedError(f"{what} has more than one column of the same name")
+    # NumPy reorders columns far sooner than pandas. One that is not read gets any numbers.
+    return numbers[..., [0 if name is None else places[name] for name in columns]]
+
+
+def _are_positions(labels: list[Any], names: list[str]) -> bool:
+    """Whether a table's labels only number its columns, and are no names such as years."""
+    if any(isinstance(label, str) or str(label) in names for label in labels):
+        return False
+    return labels == list(range(len(labels))) or not any(name[:1].isdigit() for name in names)
+
+
+def fitted(array: Array, node: Node, sizes: dict[str, int], what: str, axes: Axes = ()) -> Array:
+    """`array`, checked against the node's shape, with its batch `axes`. New free sizes join `sizes`."""
+    shape = node.shape
+    whole = array if array.ndim == len(shape) else with_batch(array, node, axes)
+    if whole.ndim != len(shape):
+        raise _misfit(array, node, what)
+    for size, found in zip(shape, whole.shape):
+        if size == found:
+            continue
+        expected = sizes.setdefault(size, found) if isinstance(size, str) else resolve(size, sizes)
+        if expected != found:
+            known = "" if isinstance(size, int) else f" with {size} = {expected} like the other values"
+            raise _misfit(array, node, what, known)
+    return whole
+
+
+def _misfit(array: Array, node: Node, what: str, known: str = "") -> FeedError:
+    note = f": {node.attrs['note']}" if node.operation is INPUT and "note" in node.attrs else ""
+    return FeedError(f"{what} expects shape {show(node.shape)}{known}, got {show(array.shape)}{note}")

@@ -1,0 +1,272 @@
+"""A graph is some output nodes, and all the nodes that they need."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import networkx as nx
+
+from fwdgraph.errors import DTypeError, GraphError
+from fwdgraph.graph.counterparts import counterparts, require_same_weights
+from fwdgraph.graph.feeds import Signature, fitted
+from fwdgraph.graph.naming import Names, Parameters
+from fwdgraph.graph.rows import Axes, batch_axes
+from fwdgraph.ir.arrays import Array, convert, read_only
+from fwdgraph.ir.identity import Identity
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import downstream, ordered, owners, with_bodies
+from fwdgraph.ir.sizes import free_names, show
+from fwdgraph.ops.leaves import INPUT, PARAMETER
+
+if TYPE_CHECKING:
+    from fwdgraph.eager.run import Run
+
+T = TypeVar("T")
+
+
+def as_node_tuple(nodes: Any, what: str) -> tuple[Node, ...]:
+    found = tuple(nodes) if isinstance(nodes, Iterable) and not isinstance(nodes, Node | str) else (nodes,)
+    for node in found:
+        if not isinstance(node, Node):
+            raise DTypeError(f"{what} must be nodes, got {type(node).__name__}")
+    return found
+
+
+def as_mapping(values: Any, method: str) -> Mapping[Any, Any]:
+    if not isinstance(values, Mapping):
+        raise DTypeError(f"{method} takes a dict from names to arrays, got {type(values).__name__}")
+    return values
+
+
+class Graph:
+    """A network that can be run, drawn and compiled. It never changes.
+
+    `inputs` sets the order of feeds given by position. By default that is the order of creation.
+    """
+
+    inputs: tuple[Node, ...]
+    signature: Signature
+    names: Names
+    _template: Graph | None
+    _weights: dict[Node, Array]  # by the template's nodes
+    _cut_off: dict[Node, Array]  # those that `with_outputs` left out, in case it brings them back
+    _derived: dict[Any, Any]
+
+    def __init__(self, outputs: Node | Iterable[Node], inputs: Node | Iterable[Node] | None = None) -> None:
+        results = as_node_tuple(outputs, "the outputs of a graph")
+        if not results:
+            raise GraphError("a graph needs at least one output")
+        listed = () if inputs is None else as_node_tuple(inputs, "the inputs of a graph")
+        nodes = tuple(ordered([*results, *listed]))
+        if len({node.identity for node in nodes}) < len(nodes):
+            require_same_weights(nodes)
+            merged = counterparts(results, {})
+            results = tuple(merged[node.identity] for node in results)
+            nodes = tuple(ordered([*results, *listed]))
+        names = Names(nodes)
+        needed = tuple(node for node in nodes if node.operation is INPUT)
+        fed = needed if inputs is None else listed
+        _check_inputs(fed, needed, nodes)
+        self.__dict__.update(
+            outputs=results,
+            inputs=fed,
+            nodes=nodes,
+            signature=Signature(fed, [names.of(node) for node in fed]),
+            names=names,
+            _template=None,
+            _weights={node: node.attrs["value"] for node in nodes if node.operation is PARAMETER},
+            _cut_off={},
+            _derived={},
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("a graph never changes; with_parameters and with_outputs make a new one")
+
+    @property
+    def template(self) -> Graph:
+        """The graph that this one is, but for its weights.
+
+        The engines work on the template, with `weights()` beside it. So new weights reuse every plan, and
+        the nodes that carry them are made only if someone asks for a node.
+        """
+        return self if self._template is None else self._template
+
+    def weights(self) -> dict[Node, Array]:
+        """This graph's value for each parameter of its template."""
+        return self._weights.copy()
+
+    @cached_property
+    def _versions(self) -> dict[Identity, Node]:
+        changed = {
+            node.identity: node.counterpart(attrs={"value": value})
+            for node, value in self._weights.items()
+            if value is not node.attrs["value"]
+        }
+        return counterparts(self.template.nodes, changed)
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """All nodes, in topological order."""
+        return tuple(self._versions[node.identity] for node in self.template.nodes)
+
+    @cached_property
+    def outputs(self) -> tuple[Node, ...]:
+        """The nodes whose values a run or a compiled function returns."""
+        return tuple(self._versions[node.identity] for node in self.template.outputs)
+
+    def __getitem__(self, key: str | Node) -> Node:
+        """The node with this name, or this graph's counterpart of a node."""
+        node = self.names[key]
+        return node if self._template is None else self._versions[node.identity]
+
+    def __contains__(self, key: object) -> bool:
+        return self.names.find(key) is not None
+
+    def name_of(self, node: Node) -> str:
+        """The node's name in this graph. An automatic name may be another in another graph."""
+        return self.names.of(node)
+
+    def describe(self, node: Node) -> str:
+        """How an error names a node: "take 'lookup'". A node inside another goes by that one's name."""
+        owner = self.template.derived(_owners).get(node.identity, node)
+        return f"{owner.op} {self.name_of(owner)!r}"
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        """The value of each parameter by name, read-only."""
+        names = self.names.of_parameters
+        return Parameters((name, read_only(self._weights[node])) for node, name in names.items())
+
+    def with_parameters(self, values: Mapping[Any, Any]) -> Graph:
+        """This graph with new values for some parameters, given by name or by node.
+
+        Its nodes carry the new weights, and so does whatever is built on them. A node of this graph stands
+        for its counterpart there.
+        """
+        weights = self._weights.copy()
+        nodes = self.names.parameters_for(as_mapping(values, "with_parameters"))
+        for node, value in zip(nodes, values.values()):
+            what = f"parameter {self.name_of(node)!r}"
+            weights[node] = read_only(fitted(convert(value, node.dtype, what, copy=True), node, {}, what))
+        return self._holding(weights, self._cut_off)
+
+    def _holding(self, weights: dict[Node, Array], cut_off: dict[Node, Array]) -> Graph:
+        graph = object.__new__(Graph)
+        shared = {"inputs": self.inputs, "signature": self.signature, "names": self.names}
+        graph.__dict__.update(
+            shared, _template=self.template, _weights=weights, _cut_off=cut_off, _derived={}
+        )
+        return graph
+
+    def with_outputs(self, outputs: Node | Iterable[Node], inputs: Iterable[Node] | None = None) -> Graph:
+        """As `Graph(outputs, inputs)`, but with this graph's weights and its order of inputs."""
+        results = self.template.adopted(as_node_tuple(outputs, "the outputs of a graph"))
+        nodes = ordered(results)
+        if inputs is None:
+            places = {node: place for place, node in enumerate(self.inputs)}
+            needed = (node for node in nodes if node.operation is INPUT)
+            inputs = sorted(needed, key=lambda node: places.get(node, len(places)))
+        fed = as_node_tuple(inputs, "the inputs of a graph")
+        if all(node in self for node in nodes if node.operation is PARAMETER):
+            other = self.template.derived(_part, results, fed)  # kept, so that its compiled plan is too
+        else:
+            other = Graph(results, fed)
+        known = self._cut_off | self._weights
+        weights = {node: known.pop(node, own) for node, own in other._weights.items()}
+        return other._holding(weights, cut_off=known)
+
+    def adopted(self, nodes: Sequence[Node]) -> tuple[Node, ...]:
+        """`nodes`, built on this graph's own version of each node that they share with it."""
+        versions = counterparts(nodes, self._versions)
+        return tuple(versions[node.identity] for node in nodes)
+
+    def batch_axes(self, node: Node) -> Axes:
+        """Where the batch lies in the node's shape."""
+        if self.signature.batch == 1 and node.identity not in self.template.derived(_fed):
+            return ()
+        return batch_axes(node.shape, self.signature.batch)
+
+    def derived(self, make: Callable[..., T], *args: Any) -> T:
+        """`make(self, *args)`, which is kept for the next time."""
+        key = (make, *args)
+        found: T | None = self._derived.get(key)
+        if found is None:
+            if len(self._derived) >= 64:
+                self._derived.clear()
+            found = self._derived[key] = make(self, *args)
+        return found
+
+    def to_networkx(self) -> nx.MultiDiGraph[str]:
+        """The graph by node name. An edge's key is the position of the operand."""
+        result: nx.MultiDiGraph[str] = nx.MultiDiGraph()
+        for node in self.template.nodes:
+            name = self.name_of(node)
+            result.add_node(name, op=node.op, shape=node.shape, dtype=node.dtype)
+            for position, operand in enumerate(node.inputs):
+                result.add_edge(self.name_of(operand), name, key=position)
+        return result
+
+    def __repr__(self) -> str:
+        def listing(nodes: Iterable[Node]) -> str:
+            return ", ".join(f"{self.name_of(node)} {show(node.shape)}" for node in nodes)
+
+        template = self.template
+        return f"<Graph {listing(self.inputs)} -> {listing(template.outputs)}, {len(template.nodes)} nodes>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickled in order, each node finds its inputs already written, so depth needs no recursion.
+        return _unpickle, (with_bodies(self.nodes), self.outputs, self.inputs)
+
+    def __deepcopy__(self, memo: Any) -> Graph:
+        return self
+
+    if TYPE_CHECKING:  # attached in wiring.py, since their modules are built on this one
+
+        def forward(self, /, *feeds: Any, **named: Any) -> Run: ...
+        def compile(self, *, threads: int | None = None, target: str = "host") -> Callable[..., Any]: ...
+        def to_dot(self, **options: Any) -> Any: ...
+        def render(self, path: str | PathLike[str], **options: Any) -> Path: ...
+        def profile(self, /, *feeds: Any, **named: Any) -> Any: ...
+        def summary(self, *, limit: int | None = 200) -> str: ...
+        def save(self, path: str | PathLike[str]) -> Path: ...
+        def export_c(self, path: str | PathLike[str], *, target: str = "host") -> tuple[Path, Path]: ...
+        def compile_report(
+            self, *, ir: bool = False, assembly: bool = False, target: str = "host"
+        ) -> str: ...
+
+
+def _owners(graph: Graph) -> dict[Identity, Node]:
+    return {inner.identity: owner for inner, owner in owners(graph.nodes).items()}
+
+
+def _fed(graph: Graph) -> set[Identity]:
+    return {node.identity for node in downstream(graph.nodes, graph.inputs)}
+
+
+def _part(graph: Graph, outputs: tuple[Node, ...], inputs: tuple[Node, ...]) -> Graph:
+    return Graph(outputs, inputs)
+
+
+def _check_inputs(fed: tuple[Node, ...], needed: tuple[Node, ...], nodes: tuple[Node, ...]) -> None:
+    listed = Counter(fed)
+    for node in fed:
+        if node.operation is not INPUT:
+            raise GraphError(f"inputs= lists {node.name!r}, which is a {node.op} node and not an input")
+        if listed[node] > 1:
+            raise GraphError(f"inputs= lists {node.name!r} twice")
+    for node in needed:
+        if node not in listed:
+            raise GraphError(f"the outputs need input {node.name!r}, which inputs= does not list")
+    known = set(free_names(size for node in fed for size in node.shape))
+    for node in nodes:
+        for name in set(free_names(node.attrs.get("shape", ()) if node.op == "size" else node.shape)) - known:
+            raise GraphError(f"node {node.name!r} needs the size {name!r}, which no input has; use inputs=")
+
+
+def _unpickle(nodes: list[Node], outputs: Any, inputs: Any) -> Graph:
+    return Graph(outputs, inputs)

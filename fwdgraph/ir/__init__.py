@@ -1,0 +1,1 @@
+"""The intermediate representation: sizes, dtypes, ops, nodes and their order."""

@@ -1,0 +1,160 @@
+"""NumPy's functions that rearrange, join and fill arrays, in terms of ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fwdgraph.errors import DTypeError, ShapeError
+from fwdgraph.ir.arrays import as_dtype
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import Size, from_end, product, replace_axis, show
+from fwdgraph.ops import activations, indexing, movement
+from fwdgraph.ops.define import as_nodes
+from fwdgraph.ops.elementwise import to_dtype
+from fwdgraph.ops.leaves import scalar
+from fwdgraph.ops.ndarray.ufuncs import Function
+
+
+def _ravel(a: Any) -> Node:
+    return movement.reshape(a, -1)
+
+
+def _transpose(a: Node, axes: Any = None) -> Node:
+    return movement.transpose(a, axes)
+
+
+def _swapaxes(a: Node, axis1: int, axis2: int) -> Node:
+    order = list(range(a.ndim))
+    order[from_end(axis1, a.ndim)], order[from_end(axis2, a.ndim)] = axis2, axis1
+    return movement.transpose(a, order)
+
+
+def _moveaxis(a: Node, source: Any, destination: Any) -> Node:
+    # Each axis of an empty array is as long as its number, so NumPy's result spells out the order.
+    return movement.transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
+
+
+def _expand_dims(a: Node, axis: Any) -> Node:
+    sizes = iter(a.shape)
+    places = np.expand_dims(np.empty((0,) * a.ndim), axis).shape
+    return movement.reshape(a, [1 if is_new else next(sizes) for is_new in places])
+
+
+def _squeeze(a: Node, axis: Any = None) -> Node:
+    if axis is None:
+        return movement.reshape(a, [size for size in a.shape if size != 1])
+    dropped = [from_end(each, a.ndim) for each in np.atleast_1d(axis)]
+    if any(a.shape[each] != 1 for each in dropped):
+        raise ShapeError(f"cannot squeeze axis {axis} of shape {show(a.shape)}: its size is not 1")
+    return movement.reshape(a, [size for each, size in enumerate(a.shape, -a.ndim) if each not in dropped])
+
+
+def _at_least(rank: int, a: Any) -> Node:
+    (node,) = as_nodes([a])
+    return movement.to_shape(node, (1,) * (rank - node.ndim) + node.shape)
+
+
+def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Node:
+    parts = list(map(_ravel, arrays) if axis is None else arrays)
+    return movement.concatenate(parts, axis or 0)
+
+
+def _stack(arrays: Sequence[Any], axis: int = 0) -> Node:
+    return movement.concatenate([_expand_dims(part, axis) for part in as_nodes(list(arrays), False)], axis)
+
+
+def _hstack(tup: Sequence[Any]) -> Node:
+    parts = [_at_least(1, part) for part in tup]
+    return movement.concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+def _column_stack(tup: Sequence[Any]) -> Node:
+    return _hstack(
+        [part if part.ndim > 1 else movement.reshape(part, (-1, 1)) for part in as_nodes(list(tup))]
+    )
+
+
+def _fixed_size(a: Node, axis: int) -> int:
+    size = a.shape[from_end(axis, a.ndim)]
+    if not isinstance(size, int):
+        raise ShapeError(f"this needs a fixed size along axis {axis}, but the shape is {show(a.shape)}")
+    return size
+
+
+def _split(split: Function) -> Function:
+    def function(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
+        parts = split(np.arange(_fixed_size(ary, axis)), indices_or_sections)
+        spans = (slice(part[0], part[-1] + 1) if len(part) else slice(0, 0) for part in parts)
+        return [indexing.index_along(ary, axis, span) for span in spans]
+
+    return function
+
+
+def _flip(m: Node, axis: Any = None) -> Node:
+    for each in range(m.ndim) if axis is None else np.atleast_1d(axis):
+        m = indexing.index_along(m, each, slice(None, None, -1))
+    return m
+
+
+def _repeat(a: Node, repeats: Any, axis: int | None = None) -> Node:
+    if axis is None:
+        a, axis = _ravel(a), 0
+    return indexing.take(a, np.arange(_fixed_size(a, axis)).repeat(repeats), axis)
+
+
+def _tile(A: Node, reps: Any) -> Node:
+    times: list[Size] = list(reps) if isinstance(reps, tuple | list) else [reps]
+    a = _at_least(len(times), A)
+    return movement.tile(a, [1] * (a.ndim - len(times)) + times)
+
+
+def _pad(array: Node, pad_width: Any, mode: str = "constant", *, constant_values: float = 0) -> Node:
+    if mode != "constant" or np.ndim(constant_values):
+        raise DTypeError("np.pad is supported with one constant value only")
+    for axis, widths in enumerate(np.broadcast_to(pad_width, (array.ndim, 2))):
+        shapes = [replace_axis(array.shape, axis, width) for width in widths]
+        before, after = (_full_like(array, constant_values, shape=shape) for shape in shapes)
+        array = movement.concatenate([before, array, after], axis) if widths.any() else array
+    return activations.identity(array)
+
+
+def _full_like(a: Node, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Node:
+    dtype = a.dtype if dtype is None else as_dtype(dtype)
+    value = to_dtype(fill_value, dtype) if isinstance(fill_value, Node) else scalar(fill_value, dtype)
+    return activations.identity(movement.broadcast_to(value, a.shape if shape is None else shape))
+
+
+FUNCTIONS: dict[Any, Function] = {
+    np.reshape: lambda a, shape: movement.reshape(a, shape),
+    np.ravel: _ravel,
+    np.transpose: _transpose,
+    np.swapaxes: _swapaxes,
+    np.matrix_transpose: lambda x: _swapaxes(x, -1, -2),
+    np.moveaxis: _moveaxis,
+    np.expand_dims: _expand_dims,
+    np.squeeze: _squeeze,
+    np.atleast_1d: lambda a: _at_least(1, a),
+    np.atleast_2d: lambda a: _at_least(2, a),
+    np.broadcast_to: lambda array, shape: movement.broadcast_to(array, shape),
+    np.concatenate: _concatenate,
+    np.stack: _stack,
+    np.hstack: _hstack,
+    np.vstack: lambda tup: _concatenate([_at_least(2, part) for part in tup]),
+    np.column_stack: _column_stack,
+    np.split: _split(np.split),
+    np.array_split: _split(np.array_split),
+    np.take: lambda a, indices, axis=None: indexing.take(a, indices, axis),
+    np.flip: _flip,
+    np.repeat: _repeat,
+    np.tile: _tile,
+    np.pad: _pad,
+    np.full_like: _full_like,
+    np.zeros_like: lambda a, dtype=None, *, shape=None: _full_like(a, 0, dtype, shape=shape),
+    np.ones_like: lambda a, dtype=None, *, shape=None: _full_like(a, 1, dtype, shape=shape),
+    np.shape: lambda a: a.shape,
+    np.ndim: lambda a: a.ndim,
+    np.size: lambda a, axis=None: product(a.shape) if axis is None else a.shape[axis],
+}

@@ -1,0 +1,107 @@
+"""NumPy's reductions and other functions that compute, with the arguments that ops can honour."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fwdgraph.errors import DTypeError
+from fwdgraph.ir.arrays import as_dtype
+from fwdgraph.ir.node import Node
+from fwdgraph.ops import activations, elementwise, formulas, reductions
+from fwdgraph.ops.elementwise import equal, float_or_double, maximum, to_dtype, where
+from fwdgraph.ops.formulas import logical_not
+from fwdgraph.ops.leaves import count
+from fwdgraph.ops.ndarray.ufuncs import Function, truth
+
+
+def _in_dtype(a: Node, dtype: Any) -> Node:
+    return a if dtype is None else to_dtype(a, as_dtype(dtype))
+
+
+def _sum(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
+    return _in_dtype(reductions.sum(_in_dtype(a, dtype), axis, keepdims), dtype)
+
+
+def _mean(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
+    return _in_dtype(reductions.mean(_in_dtype(a, dtype), axis, keepdims), dtype)
+
+
+def _var(a: Node, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
+    deviation = _in_dtype(a, dtype) - _mean(a, axis, dtype, keepdims=True)
+    variance = reductions.mean(deviation * deviation, axis, keepdims)
+    if ddof == 0:
+        return variance
+    axes = range(a.ndim) if axis is None else np.atleast_1d(axis)
+    n = count(*(a.shape[each] for each in axes), dtype=variance.dtype)
+    return variance * (n / maximum(n - float(ddof), 0))
+
+
+def _std(a: Node, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
+    return formulas.root(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+
+
+def _norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:
+    x = to_dtype(x, float_or_double(x.dtype))
+    of_vectors = (x.ndim if axis is None else np.size(axis)) == 1
+    if ord is None or ord == (2 if of_vectors else "fro"):
+        return formulas.length(x, axis, keepdims)
+    if of_vectors and ord in (1, math.inf):
+        return (reductions.sum if ord == 1 else reductions.max)(elementwise.abs(x), axis, keepdims)
+    raise DTypeError(f"np.linalg.norm with ord={ord!r} is not supported for these axes")
+
+
+def _reduction(op: Function) -> Function:
+    return lambda a, axis=None, *, keepdims=False: op(a, axis, keepdims)
+
+
+def _argmin(a: Node, axis: int | None, keepdims: bool) -> Node:
+    if a.dtype.kind == "f":
+        return reductions.argmax(-a, axis, keepdims)
+    return reductions.argmax(equal(a, reductions.min(a, axis, keepdims=True)), axis, keepdims)
+
+
+def _any(a: Node, axis: Any, keepdims: bool) -> Node:
+    return reductions.sum(truth(a), axis, keepdims) > 0
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Node:
+    return elementwise.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+
+
+def _round(a: Node, decimals: int = 0) -> Node:
+    if decimals < 0:
+        raise DTypeError("np.round with negative decimals is not supported")
+    if a.dtype.kind != "f":
+        return activations.identity(a)
+    return elementwise.rint(a * 10.0**decimals) / 10.0**decimals if decimals else elementwise.rint(a)
+
+
+def _astype(x: Node, dtype: Any, *, copy: bool = True) -> Node:
+    converted = to_dtype(x, as_dtype(dtype))
+    return activations.identity(converted) if copy else converted
+
+
+FUNCTIONS: dict[Any, Function] = {
+    np.sum: _sum,
+    np.mean: _mean,
+    np.var: _var,
+    np.std: _std,
+    np.linalg.norm: _norm,
+    np.max: _reduction(reductions.max),
+    np.amax: _reduction(reductions.max),
+    np.min: _reduction(reductions.min),
+    np.amin: _reduction(reductions.min),
+    np.argmax: _reduction(reductions.argmax),
+    np.argmin: _reduction(_argmin),
+    np.any: _reduction(_any),
+    np.all: _reduction(lambda a, axis, keepdims: logical_not(_any(logical_not(a), axis, keepdims))),
+    np.where: lambda condition, x, y: where(truth(condition), x, y),
+    np.clip: _clip,
+    np.round: _round,
+    np.around: _round,
+    np.astype: _astype,
+    np.copy: lambda a: activations.identity(a),
+}

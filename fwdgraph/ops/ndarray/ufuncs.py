@@ -1,0 +1,103 @@
+"""The ufuncs of NumPy and SciPy, in terms of ops."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fwdgraph.errors import DTypeError
+from fwdgraph.ir.arrays import BOOL
+from fwdgraph.ir.node import Node
+from fwdgraph.ops import activations, core, elementwise
+from fwdgraph.ops.define import as_nodes
+from fwdgraph.ops.elementwise import equal, log, maximum, to_dtype, to_float, where
+from fwdgraph.ops.formulas import ceil, cosh, is_nan, logical_not, sinh, tan
+
+Function = Callable[..., Any]
+
+
+def _on_nodes(function: Function) -> Function:
+    return lambda *values: function(*as_nodes(values))
+
+
+def truth(x: Any) -> Node:
+    (node,) = as_nodes([x])
+    return to_dtype(node, BOOL)
+
+
+def _bitwise(logical: Function) -> Function:
+    def function(*masks: Node) -> Any:
+        if any(mask.dtype != BOOL for mask in masks):
+            raise DTypeError("&, |, ^ and ~ are supported for booleans only")
+        return logical(*masks)
+
+    return _on_nodes(function)
+
+
+def _floor_divide(a: Node, b: Node) -> Node:
+    if np.result_type(a.dtype, b.dtype).kind == "f":  # floor(a / b) differs from NumPy's 1 // 0.1
+        raise DTypeError("// and % are supported for integers only; use np.floor(a / b)")
+    return elementwise.floor_divide(a, b)
+
+
+def _logaddexp(a: Node, b: Node) -> Node:
+    a, b = to_float(a), to_float(b)
+    # Chosen by `where`, which unlike `maximum` has no kink where the two are equal.
+    high, low = where(a > b, a, b), where(a > b, b, a)
+    both_infinite = equal(a, b) * equal(elementwise.abs(a), math.inf)  # they have no difference
+    return high + activations.softplus(where(both_infinite, 0, low - high))
+
+
+def _sign(x: Node) -> Node:
+    return where(x > 0, 1, where(x < 0, -1, x))
+
+
+def _keeping_integers(rounding: Function) -> Function:
+    return lambda x: rounding(x) if x.dtype.kind == "f" else activations.identity(x)
+
+
+_SAME_NAME = """add subtract multiply divide power maximum minimum negative exp expm1 log log1p sqrt sin cos
+    tanh erf erfc rint equal not_equal less less_equal greater greater_equal"""
+_LOGICAL: dict[str, Function] = {
+    "and": lambda a, b: truth(a) * truth(b),
+    "or": lambda a, b: truth(a) + truth(b),
+    "xor": lambda a, b: logical_not(equal(truth(a), truth(b))),
+}
+
+# By name, so that SciPy's ufuncs are known without importing SciPy.
+UFUNCS: dict[str, Function] = {
+    **{name: getattr(elementwise, name) for name in _SAME_NAME.split()},
+    **{f"logical_{name}": function for name, function in _LOGICAL.items()},
+    **{f"bitwise_{name}": _bitwise(function) for name, function in _LOGICAL.items()},
+    "logical_not": logical_not,
+    "invert": _bitwise(logical_not),
+    "matmul": core.matmul,
+    "absolute": elementwise.abs,
+    "fabs": lambda x: elementwise.abs(to_float(x)),
+    "positive": activations.identity,
+    "square": lambda x: x * x,
+    "reciprocal": lambda x: to_dtype(1 / x, x.dtype),
+    "sign": _sign,
+    "heaviside": _on_nodes(lambda x, at_zero: where(equal(x, 0), at_zero, maximum(_sign(x), 0))),
+    "floor": _keeping_integers(elementwise.floor),
+    "ceil": _keeping_integers(ceil),
+    "floor_divide": _on_nodes(_floor_divide),
+    "remainder": _on_nodes(lambda a, b: where(equal(b, 0), 0, a - _floor_divide(a, b) * b)),
+    "exp2": lambda x: 2 ** to_float(x),
+    "log2": lambda x: log(x) / math.log(2),
+    "log10": lambda x: log(x) / math.log(10),
+    "logaddexp": _on_nodes(_logaddexp),
+    "tan": tan,
+    "sinh": sinh,
+    "cosh": cosh,
+    "isnan": is_nan,
+    "isinf": lambda x: equal(elementwise.abs(x), math.inf),
+    "isfinite": lambda x: elementwise.abs(x) < math.inf,
+    "expit": core.sigmoid,
+    "log_expit": lambda x: -activations.softplus(-to_float(x)),
+    "logit": lambda x: log(x / (1 - x)),
+    "ndtr": lambda x: elementwise.erfc(to_float(x) * -math.sqrt(0.5)) * 0.5,
+}

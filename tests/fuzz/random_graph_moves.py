@@ -1,0 +1,232 @@
+"""The moves that grow a random graph. Each takes the `Example` so far, `e`, and one of its nodes."""
+
+import fwdgraph as fg
+from fwdgraph.ir.sizes import factors, product
+from fwdgraph.ops import activations
+from fwdgraph.ops.movement import patches
+
+WIDTHS = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 33, 65]
+WIDE = [32, 40, 64, 65, 100, 127, 128, 129, 200, 300, 784]
+INTEGERS = ["int64", "int64", "int32", "int16", "int8", "uint8", "uint16", "uint32", "uint64", "bool"]
+UNARY = """negative abs floor rint exp expm1 log log1p sqrt sin cos tanh erf erfc relu relu sigmoid
+    stop_gradient""".split()  # noqa: SIM905
+UNARY += [name for name in activations.__all__ if name != "log_softmax"]
+BINARY = """add add add subtract subtract multiply multiply multiply divide maximum minimum add_bias less
+    less_equal greater greater_equal equal not_equal floor_divide""".split()  # noqa: SIM905
+MOST_ELEMENTS = 50_000
+
+MOVES = []
+
+
+def move(weight):
+    """A way to make a node from `x`. It may try what the op refuses, and another move is then chosen."""
+
+    def register(function):
+        MOVES.extend([function] * weight)
+        return function
+
+    return register
+
+
+@move(8)
+def unary(e, x):
+    op = e.pick(UNARY)
+    if op == "gelu" and e.chance(2):
+        return fg.gelu(x, approximate="tanh")
+    return getattr(fg, op)(fg.abs(x) + 0.5 if op in ("log", "log1p", "sqrt") and not e.chance(4) else x)
+
+
+@move(10)
+def binary(e, x):
+    operands = [x, e.partner(x)]
+    return getattr(fg, e.pick(BINARY))(*(operands[::-1] if e.chance(2) else operands))
+
+
+@move(1)
+def power(e, x):
+    if x.dtype.kind != "f":
+        return x ** e.pick([0, 1, 2, 3, 5, fg.clip(fg.cast(x, "int8"), 0, 9)])
+    return (x if e.chance(2) else fg.abs(x) + 0.5) ** e.pick(
+        [0, 1, 2, 3, 4, 5, 0.5, -0.5, -1, 1.5, e.partner(x)]
+    )
+
+
+@move(1)
+def long_chain(e, x):
+    """More ops than one kernel takes."""
+    for _ in range(e.pick([4, 4, 12, 35])):
+        x = e.pick([fg.add, fg.subtract, fg.maximum])(fg.abs(x), e.pick([1, x, e.pool[-1]]))
+    return x
+
+
+@move(2)
+def choice(e, x):
+    if e.chance(3):
+        return fg.clip(x, *e.pick([(-1, 1), (None, 2), (e.partner(x), None)]))
+    return fg.where(x if x.dtype == bool else x > e.partner(x), e.partner(x), e.pick([x, 0, e.partner(x)]))
+
+
+@move(2)
+def cast(e, x):
+    return fg.cast(x, e.pick([*INTEGERS, *["float32", "float64"] * 4]))
+
+
+@move(6)
+def reduction(e, x, keepdims=False):
+    op = e.pick([fg.sum, fg.sum, fg.sum, fg.mean, fg.max, fg.min, fg.argmax])
+    several = tuple(axis for axis in range(x.ndim) if e.chance(2))
+    axis = e.pick([e.axis(x), e.axis(x), e.axis(x), None if op is fg.argmax else several, None])
+    return op(x, axis, keepdims=keepdims or e.chance(2))
+
+
+@move(3)
+def feedback(e, x):
+    return e.pick([fg.subtract, fg.multiply, fg.maximum])(e.recent(), reduction(e, x, keepdims=True))
+
+
+@move(2)
+def softmax(e, x):
+    return e.pick([fg.softmax, fg.log_softmax])(x, e.axis(x))
+
+
+@move(6)
+def matmul(e, x):
+    if not x.ndim:
+        return None
+    depth, width = x.shape[-1], e.width()
+    if e.chance(4):
+        other = e.recent()
+        other = fg.transpose(other, (*range(other.ndim - 2), -1, -2)) if other.ndim > 1 else other
+        return other @ x if e.chance(2) else x @ other
+    if e.chance(6):
+        return e.leaf(*[width] * e.chance(2), x.shape[-min(x.ndim, 2)]) @ x
+    if e.chance(4):
+        return x @ e.leaf(width, depth).T
+    stack = [1 if e.chance(3) else size for size in x.shape[:-2] or [2]]
+    return x @ e.leaf(*e.pick([[depth, width]] * 4 + [[depth], [*stack, depth, width]]))
+
+
+@move(2)
+def dense_layers(e, x):
+    for _ in range(e.pick([1, 2]) if x.ndim and e.elements(x.shape[:-1]) < 800 else 0):
+        width = e.pick(WIDE)
+        x = x @ e.leaf(x.shape[-1], width, dtype=e.float)
+        x = e.pick([fg.relu, fg.relu, fg.identity])(x + e.leaf(width, dtype=e.float))
+    return x @ e.leaf(x.shape[-1], e.pick(WIDE + WIDTHS), dtype=e.float) if x.ndim else None
+
+
+@move(4)
+def reshape(e, x):
+    atoms = []
+    for size in map(factors, x.shape):
+        part = e.divisor(size.factor)
+        atoms += [*size.names, part, size.factor // part]
+    if e.chance(4):
+        e.random.shuffle(atoms)
+    cuts = sorted(e.random.randint(0, len(atoms)) for _ in range(e.pick([0, 1, 1, 2, 2, 3])))
+    return fg.reshape(x, [product(atoms[start:stop]) for start, stop in zip([0, *cuts], [*cuts, None])])
+
+
+@move(4)
+def transpose(e, x):
+    return fg.transpose(x, e.random.sample(range(x.ndim), x.ndim) or None)
+
+
+@move(2)
+def broadcast(e, x):
+    sizes = [size for size in e.inputs[0].shape if isinstance(size, str)] + [1, 2, 3, 9]
+    shape = [e.pick(sizes) if size == 1 else size for size in x.shape]
+    return fg.broadcast_to(x, [e.pick(sizes)] * e.chance(2) + shape)
+
+
+@move(4)
+def index(e, x):
+    def item(size):
+        if not isinstance(size, int):
+            return e.pick([slice(None)] * 5 + [slice(None, None, -1), 0, -1])
+        start, stop = (e.pick([None, e.random.randint(-size, size)]) for _ in range(2))
+        part = slice(start, stop, e.pick([1, 1, 2, 3, -1, -2]))
+        position = e.random.randint(-size, max(size - 1, 0))
+        part = part if range(size)[part] or e.chance(10) else slice(None, None, part.step)
+        return e.pick([slice(None), part, part, part, position, [position, 0]])
+
+    key = [item(size) for size in x.shape]
+    if e.chance(3):
+        key.insert(e.random.randint(0, x.ndim), None)
+    return x[tuple(key)]
+
+
+@move(2)
+def take(e, x):
+    if not x.ndim:
+        return None
+    axis = e.axis(x)
+    shape = e.pick([None, (), (e.width(),), (2, 3), e.inputs[0].shape[:1]])
+    if e.chance(3):
+        return fg.take(e.leaf(5, e.width()), e.indices(5, None), e.pick([0, None]))
+    return fg.take(x, fg.argmax(x, axis) if e.chance(4) else e.indices(x.shape[axis], shape), axis)
+
+
+@move(2)
+def concatenate(e, x):
+    if not x.ndim:
+        return None
+    axis, shape = e.axis(x), list(x.shape)
+    shape[axis] = e.pick(WIDTHS) if isinstance(shape[axis], int) else shape[axis]
+    alike = [node for node in e.pool if node.shape == x.shape]
+    parts = [x, *(e.leaf(*shape) if e.chance(3) else e.pick(alike) for _ in range(e.pick([0, 1, 1, 2])))]
+    return fg.concatenate(parts[::-1] if e.chance(2) else parts, axis)
+
+
+@move(1)
+def windows(e, x):
+    return patches(x, e.axis(x), e.pick([1, 2, 3]), e.pick([1, 2]), e.pick([1, 2]))
+
+
+@move(1)
+def loss(e, x):
+    if x.ndim and e.chance(2):
+        labels = fg.maximum(e.indices(x.shape[-1], x.shape[:-1]), 0)
+        return fg.cross_entropy(x, fg.sigmoid(e.leaf(*x.shape)) if e.chance(4) else labels)
+    return e.pick([fg.mse, fg.binary_cross_entropy])(x, e.leaf(*x.shape))
+
+
+@move(2)
+def gradient(e, x):
+    targets = [node for node in fg.Graph(x, e.inputs).nodes if node.dtype.kind == "f"]
+    return fg.grad(fg.sum(x * x), e.pick(targets)) if targets else None
+
+
+@move(1)
+def normalization(e, x):
+    if x.ndim > 1 and e.chance(2):
+        mean, variance, weight, bias = (e.leaf(x.shape[1]) for _ in range(4))
+        return fg.batch_norm(x, mean, fg.abs(variance) + 0.5, *[weight, bias][: e.pick([0, 1, 2])])
+    sizes = x.shape[-e.pick([1, 1, 2]) :]
+    return fg.layer_norm(x, sizes, *(e.leaf(*sizes) for _ in range(e.pick([0, 1, 2]))))
+
+
+@move(2)
+def image_layer(e, x):
+    x, kernel = e.shaped(x, 4), (e.pick([1, 2, 3]), e.pick([1, 2, 3]))
+    options = {"stride": e.pick([1, 2, (2, 1)]), "padding": e.pick([0, (kernel[0] // 2, kernel[1] // 2)])}
+    if e.chance(2) or not isinstance(x.shape[1], int):
+        return e.pick([fg.max_pool2d, fg.avg_pool2d])(x, kernel, ceil_mode=e.chance(3), **options)
+    groups = e.divisor(x.shape[1]) if e.chance(2) else 1
+    filters = groups * e.pick([1, 2, 5])
+    weight, bias = e.leaf(filters, x.shape[1] // groups, *kernel), e.leaf(filters) if e.chance(2) else None
+    return fg.conv2d(x, weight, bias, dilation=e.pick([1, 1, 2]), groups=groups, **options)
+
+
+@move(1)
+def sequence_layer(e, x):
+    x = e.shaped(x, 3)
+    if e.chance(2) and e.elements([*x.shape[:2], x.shape[1]]) <= MOST_ELEMENTS:
+        mask = e.leaf(x.shape[1], dtype="bool") if e.chance(3) else None
+        return fg.attention(x, e.pick([x, e.leaf(*x.shape)]), x, mask, is_causal=e.chance(3))
+    if x.shape[1] not in (1, 2, 3):
+        return None
+    (layer, gates), hidden = e.pick([(fg.gru, 3), (fg.lstm, 4)]), e.pick([1, 3, 8])
+    weights = e.leaf(gates * hidden, x.shape[2]), e.leaf(gates * hidden, hidden), e.leaf(gates * hidden)
+    output, state = layer(x, *weights, batch_first=True)
+    return e.pick([output, state[-1] if layer is fg.lstm else state])
