@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from fwdgraph import wiring as _wiring
 from fwdgraph.autodiff.jacobian import jacobian
 from fwdgraph.autodiff.reverse import grad
 from fwdgraph.eager.backward import Gradients
@@ -69,8 +68,9 @@ from fwdgraph.ops.labels import label
 from fwdgraph.ops.layers import *  # noqa: F403
 from fwdgraph.ops.leaves import constant, input, parameter
 from fwdgraph.ops.losses import *  # noqa: F403
-from fwdgraph.ops.movement import broadcast_to, concatenate, reshape, transpose
+from fwdgraph.ops.movement import broadcast_to, reshape, transpose
 from fwdgraph.ops.reductions import argmax, max, mean, min, sum
+from fwdgraph.ops.slices import concatenate
 
 __version__ = "0.1.0"
 
@@ -121,5 +121,3 @@ __all__ += activations.__all__
 __all__ += core.__all__
 __all__ += layers.__all__
 __all__ += losses.__all__
-
-_wiring.attach_methods()

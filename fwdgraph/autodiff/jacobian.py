@@ -6,15 +6,16 @@ from dataclasses import replace
 
 from fwdgraph.autodiff.reverse import backpropagate, require_float
 from fwdgraph.errors import GradientError
-from fwdgraph.graph.graph import as_node_tuple
-from fwdgraph.graph.rows import Fate, follow_rows
-from fwdgraph.ir.node import Kind, Node
+from fwdgraph.ir.node import Node, as_node_tuple
+from fwdgraph.ir.op import Kind, RowRole
 from fwdgraph.ir.order import ordered, sources_of
 from fwdgraph.ir.sizes import Shape, Size, product, show
-from fwdgraph.ops.define import traceable
+from fwdgraph.ops.counts import arange
 from fwdgraph.ops.elementwise import cast, equal, gradient
-from fwdgraph.ops.leaves import arange, stand_in
+from fwdgraph.ops.leaves import stand_in
 from fwdgraph.ops.movement import broadcast_to, reshape, to_shape, transpose
+from fwdgraph.ops.slices import concatenate
+from fwdgraph.ops.traced import traceable
 
 
 @traceable
@@ -51,17 +52,17 @@ def _require_separate_rows(y: Node, x: Node) -> None:
     if y.shape[:1] != (rows,):
         raise GradientError(f"jacobian: y {show(y.shape)} and x {show(x.shape)} must share their batch axis")
     nodes = ordered([y], sources_of)
-    axis_of: dict[Node, int | Fate] = {node: -x.ndim for node in nodes if node.identity is x.identity}
+    axis_of: dict[Node, int | RowRole] = {node: -x.ndim for node in nodes if node.identity is x.identity}
     for node in nodes:
         found = {
             axis
-            if isinstance(axis, Fate) or node.body is not None
-            else follow_rows(node, position, axis, rows)
+            if isinstance(axis, RowRole) or node.body is not None
+            else node.operation.rows(node, position, axis, rows)
             for position, axis in enumerate(map(axis_of.get, node.sources))
             if axis is not None
         }
         if found:
-            axis_of[node] = found.pop() if len(found) == 1 else Fate.MIXED
+            axis_of[node] = found.pop() if len(found) == 1 else RowRole.MIXES
     if rows != 1 and axis_of.get(y, -y.ndim) != -y.ndim:
         raise GradientError(f"jacobian: a row of {y.name!r} depends on other rows of {x.name!r}; use fg.grad")
 
@@ -81,15 +82,15 @@ def _for_each_seed(result: Node, seed: Node, seeds: Node) -> Node:
 def _stacked(node: Node, stacked: dict[Node, Node], count: Size) -> Node:
     def operand_for(operand: Node) -> Node:
         if operand not in stacked:
-            return broadcast_to(operand, (count, *operand.shape)) if node.op == "concatenate" else operand
-        broadcasts = node.kind in (Kind.ELEMENTWISE, Kind.MATMUL) or node.op == "broadcast_to"
+            return broadcast_to(operand, (count, *operand.shape)) if node.is_a(concatenate) else operand
+        broadcasts = node.kind in (Kind.ELEMENTWISE, Kind.MATMUL) or node.is_a(broadcast_to)
         padding: Shape = (1,) * (node.ndim - operand.ndim) if broadcasts else ()
         return to_shape(stacked[operand], (count, *padding, *operand.shape))
 
     attrs = dict(node.attrs)  # an axis counts from the end, so it needs no change
-    if "shape" in attrs:
+    if node.is_a(reshape, broadcast_to):
         attrs["shape"] = (count, *attrs["shape"])
-    if "axes" in attrs:
+    if node.is_a(transpose):
         attrs["axes"] = (0, *(axis + 1 for axis in attrs["axes"]))
     inputs = tuple(map(operand_for, node.inputs))
     return replace(node, inputs=inputs, shape=(count, *node.shape), attrs=attrs, given_name=None)

@@ -6,15 +6,16 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, overload
 
 from fwdgraph.errors import GradientError
-from fwdgraph.graph.graph import as_node_tuple
 from fwdgraph.ir.identity import Identity
-from fwdgraph.ir.node import Kind, Node
+from fwdgraph.ir.node import Node, as_node_tuple
+from fwdgraph.ir.op import Kind
 from fwdgraph.ir.order import downstream, ordered
 from fwdgraph.ir.sizes import broadcast, show
-from fwdgraph.ops.define import as_nodes, traceable
+from fwdgraph.ops.define import as_nodes
 from fwdgraph.ops.elementwise import gradient, to_dtype
 from fwdgraph.ops.movement import broadcast_to, full_like, to_shape
 from fwdgraph.ops.reductions import sum
+from fwdgraph.ops.traced import traceable
 
 
 def _follows_body(node: Node) -> bool:

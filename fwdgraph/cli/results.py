@@ -16,8 +16,8 @@ import numpy as np
 from fwdgraph.cli.batches import batch_axis
 from fwdgraph.cli.columns import CELLS_AT_ONCE, column_names
 from fwdgraph.errors import GraphError
+from fwdgraph.files import replacing
 from fwdgraph.graph.graph import Graph
-from fwdgraph.interop.storage import replacing
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.sizes import show
 

@@ -2,41 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from llvmlite.ir import Module
 
 from fwdgraph.compiler.cpu.emit.c_function import emit_c_functions
 from fwdgraph.compiler.cpu.emit.program import emit_program
-from fwdgraph.compiler.passes.fuse import Group, is_fusible
+from fwdgraph.compiler.kernels import Gemm, Kernel
+from fwdgraph.compiler.passes.fuse import is_fusible
+from fwdgraph.compiler.passes.kernel_builder import Launch
 from fwdgraph.compiler.passes.rewrite import is_known
-from fwdgraph.compiler.passes.tile import is_tiled
-from fwdgraph.compiler.pipeline import Lowered, lowered
-from fwdgraph.compiler.plan import ROWS, added
+from fwdgraph.compiler.pipeline import Compilation, run_passes
+from fwdgraph.compiler.plan import TILE_ROWS, For, Statement
 from fwdgraph.compiler.runtime import engine
+from fwdgraph.compiler.schedules import GemmSchedule, LoopSchedule, MicroKernel, Schedule
 from fwdgraph.compiler.target import all_targets, choose
 from fwdgraph.graph.graph import Graph
-from fwdgraph.ir.node import Kind, Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Kind
 from fwdgraph.ir.order import inputs_of, ordered
 from fwdgraph.ir.sizes import factors, show, substitute
 
 
-def compile_report(graph: Graph, *, ir: bool = False, assembly: bool = False, target: str = "host") -> str:
-    """The kernels in order, the nodes fused in each, and the memory; then the code, if asked."""
+def compile_report(graph: Graph, *, ir: bool, assembly: bool, target: str) -> str:
     processor = choose(target, all_targets())
     weights, graph = graph.weights(), graph.template
-    program = lowered(graph, processor, finite_weights=True)
+    program = run_passes(graph, processor, finite_weights=True)
     if program.packing.filled(weights) is None:
-        program = lowered(graph, processor, finite_weights=False)
-    most = added(substitute(size, {ROWS: program.plan.tile}) for size in program.plan.scratch_bytes)
-    scratch = (" * ".join([f"{term.factor:,}", *term.names]) for term in map(factors, most))
+        program = run_passes(graph, processor, finite_weights=False)
+    terms = map(factors, program.plan.most_scratch_bytes)
+    scratch = " + ".join(" * ".join([f"{term.factor:,}", *term.names]) for term in terms)
     owners = _owners(graph, program)
+    labels = (_label(launch, graph, owners) for launch in program.launches)
     sections = [
-        f"Target: {processor.cpu} ({processor.triple}), vectors of {processor.vector_bytes} bytes\n"
+        f"Target: {processor.cpu} ({processor.triple}), vectors of {processor.vector_bytes} bytes, "
+        f"caches of {processor.l1_kib:,} and {processor.l2_kib:,} KiB\n"
         f"Weights: {program.packing.size:,} bytes\n"
-        f"Scratch: up to {' + '.join(scratch)} bytes",
-        *_phases(graph, program, owners),
+        f"Scratch: up to {scratch} bytes",
+        "\n".join(_statements(program.plan.body, labels, program.plan.tile)),
         *_without_kernels(graph, program, owners),
     ]
     if ir or assembly:
@@ -48,7 +51,7 @@ def compile_report(graph: Graph, *, ir: bool = False, assembly: bool = False, ta
     return "\n\n".join(sections)
 
 
-def _owners(graph: Graph, program: Lowered) -> dict[Node, Node]:
+def _owners(graph: Graph, program: Compilation) -> dict[Node, Node]:
     """For each primitive, the first node of the graph that needs it."""
     simple = program.simple
     owners: dict[Node, Node] = {}
@@ -56,30 +59,61 @@ def _owners(graph: Graph, program: Lowered) -> dict[Node, Node]:
         for primitive in ordered([simple[node]], lambda each: () if each in owners else inputs_of(each)):
             owners.setdefault(primitive, node)
     # An output that is a view, an input or a weight has a copy made of it, which no node asked for.
-    for copy in (node for group in program.groups for node in group.nodes if node not in owners):
+    for copy in (node for launch in program.launches for node in launch.group.nodes if node not in owners):
         owners[copy] = owners[copy.inputs[0]]
     return owners
 
 
-def _phases(graph: Graph, program: Lowered, owners: Mapping[Node, Node]) -> Iterator[str]:
-    for number, (phase, groups) in enumerate(groupby(program.groups, lambda group: group.phase), 1):
-        rows = [
-            (_kind(group), show(group.shape), _names(graph, (owners[node] for node in group.nodes)))
-            for group in groups
-        ]
-        kinds, shapes = (max(len(row[column]) for row in rows) for column in (0, 1))
-        when = f"for each tile of {program.plan.tile:,} rows" if is_tiled(phase) else "once"
-        lines = (f"  {kind:{kinds}}  {shape:{shapes}}  {members}" for kind, shape, members in rows)
-        yield "\n".join([f"Phase {number}, {when}:", *lines])
+def _statements(statements: Sequence[Statement], labels: Iterator[str], tile: int) -> Iterator[str]:
+    for statement in statements:
+        if isinstance(statement, For):
+            yield f"for each tile of {tile:,} rows in {statement.extent}:"
+            yield from (f"  {line}" for line in _statements(statement.body, labels, tile))
+        else:
+            yield next(labels)
+            yield f"        {_schedule(statement.kernel, statement.schedule)}"
 
 
-def _kind(group: Group) -> str:
-    first = group.nodes[0]
-    return "reduce" if group.reduced_axes else "loop" if is_fusible(first) else first.op
+def _label(launch: Launch, graph: Graph, owners: Mapping[Node, Node]) -> str:
+    group = launch.group
+    first, shape = group.nodes[0], group.shape
+    kind = "reduce" if group.reduced_axes else "loop" if is_fusible(first) else first.op
+    nodes = group.nodes
+    if launch.only_fills:
+        kind, shape, nodes = "fill", launch.views[0].shape, [launch.views[0].base]
+    return f"{kind:6}  {show(shape)}  {_names(graph, (owners[node] for node in nodes))}"
 
 
-def _without_kernels(graph: Graph, program: Lowered, owners: Mapping[Node, Node]) -> Iterator[str]:
-    running = {owners[node] for group in program.groups for node in group.nodes}
+def _schedule(kernel: Kernel, schedule: Schedule) -> str:
+    extents = [str(substitute(extent, {TILE_ROWS: "rows"})) for extent in kernel.extents]
+    if isinstance(schedule, GemmSchedule):
+        im2col = ", by im2col" if isinstance(kernel, Gemm) and kernel.im2col else ""
+        return f"GEMM {' x '.join(extents)}{im2col}; {_gemm_schedule(schedule)}"
+    if isinstance(schedule, LoopSchedule):
+        extents[schedule.vector_axis] += f" by {schedule.width}"
+        axes = [axis for axis in schedule.order if kernel.extents[axis] != 1] or [schedule.vector_axis]
+        return f"loops over {', then '.join(extents[axis] for axis in axes)}"
+    source, result, side = schedule
+    return f"transposes {extents[source]} x {extents[result]} in squares of {side}"
+
+
+def _gemm_schedule(schedule: GemmSchedule) -> str:
+    def shapes(micro_kernels: Iterable[MicroKernel]) -> str:
+        return " ".join(
+            f"{rows}x{vectors * schedule.lanes}" + (f"/{splits}" if splits > 1 else "")
+            for rows, vectors, splits, _ in micro_kernels
+        )
+
+    parts = [f"micro-kernels {shapes(schedule.micro_kernels)}", f"nc {schedule.nc:,}"]
+    parts += [f"kc {schedule.kc:,}"] if schedule.kc else []
+    parts += ["packed"] if schedule.packed else []
+    parts += [f"prefetch {schedule.prefetch:,} bytes"] if schedule.prefetch else []
+    parts += [f"skips zeros with {shapes(schedule.sparse.micro_kernels)}"] if schedule.sparse else []
+    return ", ".join(parts)
+
+
+def _without_kernels(graph: Graph, program: Compilation, owners: Mapping[Node, Node]) -> Iterator[str]:
+    running = {owners[node] for launch in program.launches for node in launch.group.nodes}
     idle = [node for node in graph.nodes if node.kind is not Kind.LEAF and node not in running]
     folded = {node: None for node in idle if node in program.simple and is_known(program.simple[node])}
     if folded:

@@ -16,6 +16,7 @@ from fwdgraph.draw.operations import draw_operations
 from fwdgraph.draw.scene import Subject, scene_of
 from fwdgraph.eager.backward import Gradients
 from fwdgraph.errors import GraphError
+from fwdgraph.files import replacing
 
 __all__ = ["mimebundle", "render", "to_dot"]
 
@@ -50,12 +51,12 @@ def render(subject: Subject, path: str | PathLike[str], **options: Any) -> Path:
     if format != "dot" and options.get("view", "ops") == "ops":
         options.setdefault("limit", _FILE_LIMIT)
     content = encode(to_dot(subject, **options), format)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(content)
+    with replacing(file) as new:
+        new.write(content)
     return file
 
 
-def mimebundle(subject: Subject, include: Any = None, exclude: Any = None) -> dict[str, str]:
-    """What Jupyter shows. It picks from the bundle by `include` and `exclude` itself."""
+def mimebundle(subject: Subject) -> dict[str, str]:
+    """What Jupyter shows."""
     svg = encode(to_dot(subject, limit=_NOTEBOOK_LIMIT), "svg").decode()
     return {"image/svg+xml": svg, "text/plain": repr(subject)}

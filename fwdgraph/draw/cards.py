@@ -17,6 +17,7 @@ from fwdgraph.inspect.numbers import counted, is_finite, number, statistics
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import show
+from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER
 
 MOST_NOTES = 5
 # Arrows do not tell which operand is which, so these ops spell out their call.
@@ -37,7 +38,7 @@ class Cards:
             return "group"
         if node in self.scene.graph.outputs:
             return "output"
-        return node.op if node.op in ("input", "parameter", "constant") else "op"
+        return node.op if node.is_a(INPUT, PARAMETER, CONSTANT) else "op"
 
     def parts(self, box: Box, tinted: bool) -> list[str]:
         """The lines of a box from the top. A group shows the value of its last node."""
@@ -61,7 +62,7 @@ class Cards:
         ]
 
     def is_faulty(self, box: Box) -> bool:
-        weights = [x for node in box.nodes for x in node.inputs if x in self.minor and x.op == "parameter"]
+        weights = [x for node in box.nodes for x in node.inputs if x in self.minor and x.is_a(PARAMETER)]
         arrays = (
             each
             for node in (*box.nodes, *weights)
@@ -121,12 +122,12 @@ class Cards:
 
     def _value(self, node: Node) -> Array | None:
         """A constant of a few numbers is shown even without a run."""
-        if self.scene.run is None and node.op == "constant" and node.attrs["value"].size <= 6:
+        if self.scene.run is None and node.is_a(CONSTANT) and node.attrs["value"].size <= 6:
             return np.asarray(node.attrs["value"])
         return self.scene.value(node)
 
     def _is_number(self, node: Node) -> bool:
-        return node in self.minor and node.op == "constant" and not node.shape
+        return node in self.minor and node.is_a(CONSTANT) and not node.shape
 
     def _is_noted(self, node: Node) -> bool:
         return node in self.minor and not self._is_number(node)

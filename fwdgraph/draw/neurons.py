@@ -21,6 +21,7 @@ from fwdgraph.errors import GraphError
 from fwdgraph.inspect.numbers import counted, number
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
+from fwdgraph.ops.leaves import INPUT
 
 WHOLE, FIRST, LAST = 10, 4, 2  # a layer wider than WHOLE shows only its first and last neurons
 MOST_WRITTEN = 16  # with more lines than this between two layers, there is no room for their weights
@@ -88,7 +89,7 @@ def _columns(scene: Scene, layers: list[Layer], row: int) -> list[Column]:
         return {what: array.reshape(-1, width)[row] for what, array in arrays.items() if array is not None}
 
     source, width = layers[0].source, len(layers[0].weights)
-    caption = counted(width, "input") + ("" if source.op == "input" else f", from {shortened(source.op, 16)}")
+    caption = counted(width, "input") + ("" if source.is_a(INPUT) else f", from {shortened(source.op, 16)}")
     columns = [Column(0, source, "input", caption, width, figures(source, width))]
     for index, layer in enumerate(layers, start=1):
         width = layer.weights.shape[1]

@@ -25,6 +25,7 @@ from fwdgraph.draw.scene import Scene, whole_number
 from fwdgraph.errors import GraphError
 from fwdgraph.inspect.numbers import counted
 from fwdgraph.ir.node import Node
+from fwdgraph.ops.leaves import PARAMETER
 
 WIDEST = 8  # columns; a longer graph runs down the page
 DEEPEST = 12  # scopes inside scopes
@@ -52,7 +53,7 @@ def draw_operations(
     )
     featured = {*graph.inputs, *graph.outputs, *scene.images, *centre}
     # Whoever colours by gradient, or by a figure of their own, is looking at the weights too.
-    weights = {node for node in nodes if node.op == "parameter" and figures and figures.by_node.get(node)}
+    weights = {node for node in nodes if node.is_a(PARAMETER) and figures and figures.by_node.get(node)}
     minor = minor_leaves(nodes, featured | weights)
     major = [node for node in nodes if node not in minor]
     limit = None if limit is None else whole_number(limit, "limit", 3)
@@ -108,7 +109,7 @@ def _attributes(box: Box, cards: Cards, figures: Figures | None, scale: Scale) -
 def _add_boxes(dot: graphviz.Digraph, boxes: dict[Box, tuple[str, dict[str, str]]]) -> None:
     """Put each box in the cluster of its scope, and then each cluster in its parent."""
     clusters: dict[Scope, graphviz.Digraph] = {(): dot}
-    with_weights = {box.scope for box in boxes if box.nodes[-1].op == "parameter"}
+    with_weights = {box.scope for box in boxes if box.nodes[-1].is_a(PARAMETER)}
     for box, (name, attributes) in boxes.items():
         scope = box.scope[:DEEPEST]
         for each in enclosing(scope):

@@ -15,6 +15,7 @@ from fwdgraph.graph.graph import Graph
 from fwdgraph.inspect.text import is_literal
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import downstream
+from fwdgraph.ops.leaves import INPUT, PARAMETER
 
 Scope = tuple[str, ...]
 
@@ -51,7 +52,7 @@ def minor_leaves(nodes: list[Node], featured: Collection[Node]) -> set[Node]:
     numbers = {node for node in used if is_literal(node)}
     if len(nodes) - len(numbers) <= ROOMY:
         return numbers
-    return {node for node in used if node.op != "input" and (node.op != "parameter" or uses[node] == 1)}
+    return {node for node in used if not node.is_a(INPUT) and (not node.is_a(PARAMETER) or uses[node] == 1)}
 
 
 def weight_work(graph: Graph, nodes: list[Node]) -> set[Node]:

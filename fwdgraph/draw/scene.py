@@ -16,6 +16,7 @@ from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import Shape, show
+from fwdgraph.ops.leaves import CONSTANT
 
 Subject: TypeAlias = Node | Graph | Run | Gradients
 
@@ -34,7 +35,7 @@ class Scene:
         return None if self.run is None else self.run[node]
 
     def gradient(self, node: Node) -> Array | None:
-        if self.gradients is None or node not in self.gradients or node.op == "constant":
+        if self.gradients is None or node not in self.gradients or node.is_a(CONSTANT):
             return None
         return self.gradients[node]
 

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from os import PathLike
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fwdgraph.autodiff.reverse import backpropagate, require_float, require_scalar
-from fwdgraph.eager.prepared import Schedule
-from fwdgraph.eager.run import Run, cached_nodes
+from fwdgraph.autodiff.reverse import backpropagate, gradient_parents, require_float, require_scalar
+from fwdgraph.eager.prepared import PreparedPass
 from fwdgraph.errors import GradientError
+from fwdgraph.graph.drawable import Drawable
 from fwdgraph.graph.feeds import fitted
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import Array, convert, read_only
 from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import ordered
 from fwdgraph.ops.leaves import stand_in
 
+if TYPE_CHECKING:
+    from fwdgraph.eager.run import Run
+    from fwdgraph.inspect.nonfinite import NonFinite
 
-class Gradients(Mapping[Any, Array]):
+
+class Gradients(Mapping[Any, Array], Drawable):
     """The gradient at every float node of a run, by name or by node."""
 
     def __init__(self, run: Run, values: dict[Node, Array]) -> None:
@@ -49,18 +52,30 @@ class Gradients(Mapping[Any, Array]):
     def __repr__(self) -> str:
         return f"<Gradients at {len(self)} nodes>"
 
-    if TYPE_CHECKING:  # attached in wiring.py, since their modules are built on this one
+    def explain(
+        self, *, row: int = 0, nodes: str | Node | Iterable[str | Node] | None = None, limit: int | None = 60
+    ) -> str:
+        """The backward pass worked by hand. The options are those of `Run.explain`."""
+        from fwdgraph.inspect.explain import explain
 
-        def to_dot(self, **options: Any) -> Any: ...
-        def render(self, path: str | PathLike[str], **options: Any) -> Path: ...
-        def explain(self, **options: Any) -> str: ...
-        def first_nonfinite(self) -> Any: ...
+        return explain(self, None, row, nodes, limit)
+
+    def first_nonfinite(self) -> NonFinite | None:
+        """The node, or the gradient rule, that made the first gradient that is not finite, or None."""
+        from fwdgraph.inspect.nonfinite import first_nonfinite
+
+        return first_nonfinite(self)
+
+
+def cached_nodes(graph: Graph) -> list[Node]:
+    """What a run keeps: the graph's nodes, and those inside its composites that a backward pass reads."""
+    return ordered(graph.nodes, gradient_parents)
 
 
 class _BackwardPass(NamedTuple):
     seeds: list[Node]  # stands for the upstream gradient of each output
     gradients: dict[Node, Node]
-    schedule: Schedule
+    prepared: PreparedPass
 
 
 def _backward_pass(graph: Graph, seeded: tuple[Node, ...], overridden: frozenset[Node]) -> _BackwardPass:
@@ -73,25 +88,20 @@ def _backward_pass(graph: Graph, seeded: tuple[Node, ...], overridden: frozenset
         backpropagate(starts, targets, stop=overridden)
     )  # a user's rule may read a weight
     cached = {*cached_nodes(graph), *seeds}
-    return _BackwardPass(seeds, dict(zip(targets, gradients)), Schedule(gradients, cached))
+    return _BackwardPass(seeds, dict(zip(targets, gradients)), PreparedPass(gradients, cached))
 
 
-def backward(run: Run, upstream: Any = None) -> Gradients:
-    """The gradient of the output at every float node, from the cached values.
-
-    An output that is not a scalar needs `upstream`, an array of its shape. Several outputs need a list
-    with an array, or None, for each.
-    """
+def backward(run: Run, upstream: Any) -> Gradients:
     graph = run.graph.template
     given = _upstream_by_output(run, upstream)
-    plan = graph.derived(_backward_pass, tuple(output for output, _ in given), run._overridden)
+    found = graph.derived(_backward_pass, tuple(output for output, _ in given), run._overridden)
     known = dict(run._values)
-    for seed, (output, value) in zip(plan.seeds, given):
+    for seed, (output, value) in zip(found.seeds, given):
         what = f"the upstream gradient of {graph.name_of(output)!r}"
         array = convert(value, output.dtype, what, copy=True)
         known[seed] = fitted(array, output, dict(run.sizes), what, graph.batch_axes(output))
-    values = plan.schedule.run(known, run.sizes)
-    return Gradients(run, {node: values[each] for node, each in plan.gradients.items()})
+    values = found.prepared.run(known, run.sizes)
+    return Gradients(run, {node: values[each] for node, each in found.gradients.items()})
 
 
 def _upstream_by_output(run: Run, upstream: Any) -> list[tuple[Node, Any]]:

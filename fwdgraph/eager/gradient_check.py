@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from fwdgraph.autodiff.reverse import backpropagate
-from fwdgraph.eager.prepared import Schedule, Values
+from fwdgraph.eager.executor import Values
+from fwdgraph.eager.prepared import PreparedPass
 from fwdgraph.errors import GradientError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import FLOAT64, Array
@@ -46,8 +47,8 @@ def check_gradients(
 
     wide = _in_float64([*outputs, *gradients, *given])
     known = {wide[node]: value.astype(wide[node].dtype) for node, value in given.items()}
-    claimed = Schedule([wide[node] for node in gradients], known).run(known, sizes)
-    forward = Schedule([wide[node] for node in outputs], known)
+    claimed = PreparedPass([wide[node] for node in gradients], known).run(known, sizes)
+    forward = PreparedPass([wide[node] for node in outputs], known)
 
     def objective(changes: Values) -> Array:
         values = forward.run(known | changes, sizes)

@@ -2,60 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from os import PathLike
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fwdgraph.autodiff.reverse import gradient_parents
-from fwdgraph.eager.prepared import Schedule, Sizes, Values
-from fwdgraph.errors import FwdGraphError, GraphError, ShapeError
-from fwdgraph.graph.feeds import by_column_name, fitted
+from fwdgraph.eager.backward import Gradients, backward, cached_nodes
+from fwdgraph.eager.executor import Sizes, Values
+from fwdgraph.eager.prepared import PreparedPass
+from fwdgraph.errors import GraphError
+from fwdgraph.graph.drawable import Drawable
+from fwdgraph.graph.feeds import Feeds, by_column_name, fitted
 from fwdgraph.graph.graph import Graph, as_mapping
 from fwdgraph.graph.rows import along
 from fwdgraph.ir.arrays import Array, convert, read_only
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.order import downstream, ordered, sources_of, with_bodies
-from fwdgraph.ir.sizes import free_names, show
+from fwdgraph.ir.order import downstream, sources_of, with_bodies
+from fwdgraph.ir.sizes import show
 from fwdgraph.ops.leaves import INPUT, PARAMETER
 
 if TYPE_CHECKING:
-    from fwdgraph.eager.backward import Gradients
+    from fwdgraph.inspect.nonfinite import NonFinite
 
 
-def forward(graph: Graph, /, *feeds: Any, **named: Any) -> Run:
-    """Run the graph on feeds given by position or by name, and keep every node's value."""
-    arrays, sizes, single_row = graph.signature.bind(feeds, named, copy=True)
+def forward(graph: Graph, feeds: Feeds) -> Run:
     known = graph.weights()
-    known.update(zip(graph.inputs, arrays))
-    schedule = graph.template.derived(_forward_schedule)
-    return Run(graph, evaluate(graph, schedule, known, sizes), sizes, single_row)
+    known.update(zip(graph.inputs, feeds.arrays))
+    values = graph.template.derived(_forward_pass).run(known, feeds.sizes, named_in=graph)
+    return Run(graph, values, feeds.sizes, feeds.single_row)
 
 
-def cached_nodes(graph: Graph) -> list[Node]:
-    """The graph's nodes, and those inside its composites that a backward pass would read."""
-    return ordered(graph.nodes, gradient_parents)
+def _forward_pass(graph: Graph) -> PreparedPass:
+    return PreparedPass(cached_nodes(graph), {*graph.inputs, *graph.weights()})
 
 
-def _forward_schedule(graph: Graph) -> Schedule:
-    return Schedule(cached_nodes(graph), {*graph.inputs, *graph.weights()})
-
-
-def evaluate(graph: Graph, schedule: Schedule, known: Values, sizes: dict[str, int]) -> Values:
-    """Run a schedule on the nodes of the graph's template. An error names the node."""
-    values: Values = {}
-    try:
-        return schedule.run(known, sizes, values)
-    except (ValueError, IndexError) as error:
-        failed = schedule.first_missing(values)
-        kind = type(error) if isinstance(error, FwdGraphError) else ShapeError
-        raise kind(f"{graph.describe(failed)}: {error}") from None
-
-
-class Run:
+class Run(Drawable):
     """The values of one forward pass. It never changes: outputs are copies, and `run[name]` is read-only."""
 
     first_row: int | None = None
@@ -74,6 +56,7 @@ class Run:
 
     @property
     def graph(self) -> Graph:
+        """The graph that was run."""
         return self._graph
 
     @property
@@ -102,6 +85,7 @@ class Run:
 
     @property
     def outputs(self) -> tuple[Array, ...]:
+        """The value of each output."""
         return tuple(map(self._copy_of, self._graph.template.outputs))
 
     @property
@@ -137,32 +121,60 @@ class Run:
             if node in given and graph.batch_axes(node) and node.operation is INPUT:
                 bare_rows.append(array.ndim < node.ndim)
         resized = frozenset(name for name in sizes if sizes[name] != self._sizes[name])
-        schedule, stale = graph.derived(_update_schedule, frozenset(given), pinned, resized)
+        prepared, stale = graph.derived(_update_pass, frozenset(given), pinned, resized)
         known = {**{node: value for node, value in self._values.items() if node not in stale}, **known}
         single_row = all(bare_rows) if bare_rows else self._single_row
-        return Run(self.graph, evaluate(graph, schedule, known, sizes), sizes, single_row, pinned)
+        return Run(self.graph, prepared.run(known, sizes, graph), sizes, single_row, pinned)
 
     def __repr__(self) -> str:
         outputs = (f"{self.graph.name_of(node)} {show(self[node].shape)}" for node in self.graph.outputs)
         return f"<Run of {len(self.graph.nodes)} nodes: {', '.join(outputs)}>"
 
-    if TYPE_CHECKING:  # attached in wiring.py, since their modules are built on this one
+    def backward(self, upstream: Any = None) -> Gradients:
+        """The gradient of the output at every float node, from the values of this run.
 
-        def backward(self, upstream: Any = None) -> Gradients: ...
-        def to_dot(self, **options: Any) -> Any: ...
-        def render(self, path: str | PathLike[str], **options: Any) -> Path: ...
-        def explain(self, **options: Any) -> str: ...
-        def summary(self, *, limit: int | None = 200) -> str: ...
-        def first_nonfinite(self) -> Any: ...
+            run.backward()["W1"]
+
+        An output that is not a scalar needs `upstream`, an array of its shape. Several outputs need a list
+        with an array, or None, for each.
+        """
+        return backward(self, upstream)
+
+    def explain(
+        self,
+        gradients: Gradients | None = None,
+        *,
+        row: int = 0,
+        nodes: str | Node | Iterable[str | Node] | None = None,
+        limit: int | None = 60,
+    ) -> str:
+        """The pass worked by hand, for one `row` of the batch. With `gradients`, the backward pass too.
+
+        `nodes` chooses what to explain. Each pass shows at most `limit` nodes, from its two ends.
+        """
+        from fwdgraph.inspect.explain import explain
+
+        return explain(self, gradients, row, nodes, limit)
+
+    def summary(self, *, limit: int | None = 200) -> str:
+        """A table of the values at up to `limit` nodes, and then what looks wrong at any node."""
+        from fwdgraph.inspect.summary import run_summary
+
+        return run_summary(self, limit)
+
+    def first_nonfinite(self) -> NonFinite | None:
+        """The node that made the first NaN or infinity, or None if there is none but those of masks."""
+        from fwdgraph.inspect.nonfinite import first_nonfinite
+
+        return first_nonfinite(self)
 
 
-def _update_schedule(
+def _update_pass(
     graph: Graph, changed: frozenset[Node], pinned: frozenset[Node], resized: frozenset[str]
-) -> tuple[Schedule, set[Node]]:
+) -> tuple[PreparedPass, set[Node]]:
     order = with_bodies(graph.nodes)
-    primitives = (node for node in order if node.body is None and node not in pinned)
-    sized = [node for node in primitives if resized.intersection(free_names(node.attrs.get("shape", ())))]
+    sized = [node for node in order if node not in pinned and resized.intersection(node.sizes_read)]
     stale = downstream(order, [*changed, *sized], lambda node: () if node in pinned else sources_of(node))
     stale -= changed
     cached = cached_nodes(graph)
-    return Schedule(cached, set(cached) - stale), stale
+    return PreparedPass(cached, set(cached) - stale), stale

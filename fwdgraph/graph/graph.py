@@ -13,28 +13,22 @@ import networkx as nx
 
 from fwdgraph.errors import DTypeError, GraphError
 from fwdgraph.graph.counterparts import counterparts, require_same_weights
+from fwdgraph.graph.drawable import Drawable
 from fwdgraph.graph.feeds import Signature, fitted
 from fwdgraph.graph.naming import Names, Parameters
 from fwdgraph.graph.rows import Axes, batch_axes
 from fwdgraph.ir.arrays import Array, convert, read_only
 from fwdgraph.ir.identity import Identity
-from fwdgraph.ir.node import Node
+from fwdgraph.ir.node import Node, as_node_tuple
 from fwdgraph.ir.order import downstream, ordered, owners, with_bodies
 from fwdgraph.ir.sizes import free_names, show
 from fwdgraph.ops.leaves import INPUT, PARAMETER
 
 if TYPE_CHECKING:
     from fwdgraph.eager.run import Run
+    from fwdgraph.inspect.profile import Profile
 
 T = TypeVar("T")
-
-
-def as_node_tuple(nodes: Any, what: str) -> tuple[Node, ...]:
-    found = tuple(nodes) if isinstance(nodes, Iterable) and not isinstance(nodes, Node | str) else (nodes,)
-    for node in found:
-        if not isinstance(node, Node):
-            raise DTypeError(f"{what} must be nodes, got {type(node).__name__}")
-    return found
 
 
 def as_mapping(values: Any, method: str) -> Mapping[Any, Any]:
@@ -43,10 +37,13 @@ def as_mapping(values: Any, method: str) -> Mapping[Any, Any]:
     return values
 
 
-class Graph:
+class Graph(Drawable):
     """A network that can be run, drawn and compiled. It never changes.
 
-    `inputs` sets the order of feeds given by position. By default that is the order of creation.
+        graph = fg.Graph(fg.sigmoid(x @ W + b))
+
+    It holds `outputs`, one node or several, and all the nodes that they need. `inputs` sets the order of
+    feeds given by position. By default that is the order of creation.
     """
 
     inputs: tuple[Node, ...]
@@ -86,6 +83,69 @@ class Graph:
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("a graph never changes; with_parameters and with_outputs make a new one")
+
+    def forward(self, /, *feeds: Any, **named: Any) -> Run:
+        """Run the graph in NumPy, and keep every node's value.
+
+            run = graph.forward(X)  # or forward(x=X), or forward({"x": X})
+
+        A feed is anything array-like. One row may come without its batch axis.
+        """
+        import fwdgraph.eager.run  # `from ... import` would add a microsecond to every run
+
+        return fwdgraph.eager.run.forward(self, self.signature.bind(feeds, named, copy=True))
+
+    def compile(self, *, threads: int | None = None, target: str = "host") -> Callable[..., Any]:
+        """Native code for the graph: a function from feeds, as for `forward`, to the outputs.
+
+            predict = graph.compile()
+            y = predict(X)  # or predict(X, out=y)
+
+        A large call uses up to `threads` threads; by default, every core that the process may use.
+        `target` may name another instruction set that this processor runs, such as "avx2".
+        """
+        from fwdgraph.compiler.runtime.function import Compiled
+
+        return Compiled(self, threads, target).predict
+
+    def compile_report(self, *, ir: bool = False, assembly: bool = False, target: str = "host") -> str:
+        """The compiler's loops and kernels, with the nodes fused in each and its schedule.
+
+        `ir` adds the LLVM IR, and `assembly` the machine code.
+        """
+        from fwdgraph.compiler.report import compile_report
+
+        return compile_report(self, ir=ir, assembly=assembly, target=target)
+
+    def export_c(self, path: str | PathLike[str], *, target: str = "host") -> tuple[Path, Path]:
+        """Write PATH.o, weights included, and PATH.h, and return both. Their name starts each function's.
+
+        `target` is "host", "sse2", "avx2", "avx512" or "aarch64".
+        """
+        from fwdgraph.compiler.export_c import export_c
+
+        return export_c(self, path, target)
+
+    def save(self, path: str | PathLike[str]) -> Path:
+        """Write a .safetensors file, or a .onnx file for other runtimes, and return its path.
+
+        If that fails, a file that was there before stays whole.
+        """
+        from fwdgraph.interop.files import save
+
+        return save(self, path)
+
+    def summary(self, *, limit: int | None = 200) -> str:
+        """A table of at most `limit` nodes, with their shapes, parameters and FLOPs, and totals over all."""
+        from fwdgraph.inspect.summary import graph_summary
+
+        return graph_summary(self, limit)
+
+    def profile(self, /, *feeds: Any, **named: Any) -> Profile:
+        """Run the graph on these feeds, and measure each node. Compiled code fuses nodes, and is faster."""
+        from fwdgraph.inspect.profile import profile
+
+        return profile(self.forward(*feeds, **named))
 
     @property
     def template(self) -> Graph:
@@ -225,20 +285,6 @@ class Graph:
     def __deepcopy__(self, memo: Any) -> Graph:
         return self
 
-    if TYPE_CHECKING:  # attached in wiring.py, since their modules are built on this one
-
-        def forward(self, /, *feeds: Any, **named: Any) -> Run: ...
-        def compile(self, *, threads: int | None = None, target: str = "host") -> Callable[..., Any]: ...
-        def to_dot(self, **options: Any) -> Any: ...
-        def render(self, path: str | PathLike[str], **options: Any) -> Path: ...
-        def profile(self, /, *feeds: Any, **named: Any) -> Any: ...
-        def summary(self, *, limit: int | None = 200) -> str: ...
-        def save(self, path: str | PathLike[str]) -> Path: ...
-        def export_c(self, path: str | PathLike[str], *, target: str = "host") -> tuple[Path, Path]: ...
-        def compile_report(
-            self, *, ir: bool = False, assembly: bool = False, target: str = "host"
-        ) -> str: ...
-
 
 def _owners(graph: Graph) -> dict[Identity, Node]:
     return {inner.identity: owner for inner, owner in owners(graph.nodes).items()}
@@ -264,7 +310,7 @@ def _check_inputs(fed: tuple[Node, ...], needed: tuple[Node, ...], nodes: tuple[
             raise GraphError(f"the outputs need input {node.name!r}, which inputs= does not list")
     known = set(free_names(size for node in fed for size in node.shape))
     for node in nodes:
-        for name in set(free_names(node.attrs.get("shape", ()) if node.op == "size" else node.shape)) - known:
+        for name in {*free_names(node.shape), *node.sizes_read} - known:
             raise GraphError(f"node {node.name!r} needs the size {name!r}, which no input has; use inputs=")
 
 

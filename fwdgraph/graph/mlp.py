@@ -13,10 +13,10 @@ from fwdgraph.errors import GraphError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import as_dtype
 from fwdgraph.ops import activations, core, elementwise, leaves
-from fwdgraph.ops.define import OpFunction
+from fwdgraph.ops.define import Builder
 
 _RECTIFIERS = ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus")
-_ACTIVATIONS: dict[str | None, OpFunction] = {
+_ACTIVATIONS: dict[str | None, Builder] = {
     "sigmoid": core.sigmoid,
     "tanh": elementwise.tanh,
     "softmax": core.softmax,

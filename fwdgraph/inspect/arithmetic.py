@@ -16,7 +16,8 @@ from fwdgraph.inspect.numbers import number
 from fwdgraph.inspect.queries import Index
 from fwdgraph.inspect.working import Working
 from fwdgraph.ir.arrays import Array
-from fwdgraph.ir.node import Kind, Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Kind
 
 ELLIPSIS = "..."
 _WIDTH = 90  # a longer expression gives way to one with its inner parts already evaluated

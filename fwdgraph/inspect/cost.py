@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 
-from fwdgraph.eager.prepared import Sizes
-from fwdgraph.ir.node import Kind, Node
+from fwdgraph.eager.executor import Sizes
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Kind
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.sizes import resolve
+from fwdgraph.ops.elementwise import cast
+from fwdgraph.ops.indexing import scatter_add
 
 
 def flops(node: Node, sizes: Sizes) -> int:
@@ -19,9 +22,9 @@ def flops(node: Node, sizes: Sizes) -> int:
     def cost(step: Node) -> int:
         if step.kind is Kind.MATMUL:
             return 2 * elements(step) * resolve(step.inputs[0].shape[-1], sizes)
-        if step.kind is Kind.REDUCE or step.op == "scatter_add":
+        if step.kind is Kind.REDUCE or step.is_a(scatter_add):
             return elements(step.inputs[0])
-        return elements(step) if step.kind is Kind.ELEMENTWISE and step.op != "cast" else 0
+        return elements(step) if step.kind is Kind.ELEMENTWISE and not step.is_a(cast) else 0
 
     return sum(cost(step) for step in _steps_inside(node) if step.body is None)
 

@@ -19,7 +19,8 @@ from fwdgraph.inspect.queries import Index, first_index, users_of, varying_float
 from fwdgraph.inspect.text import abridged, is_literal, listed_nodes, subscript
 from fwdgraph.inspect.working import backward_working, forward_working
 from fwdgraph.ir.arrays import Array
-from fwdgraph.ir.node import Kind, Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Kind
 from fwdgraph.ir.sizes import resolve, show
 
 Arithmetic = Callable[[Index], str]
@@ -35,17 +36,11 @@ _GAP = "... {:,} nodes are left out; choose with nodes=, or raise limit="
 
 def explain(
     source: Run | Gradients,
-    /,
-    gradients: Gradients | None = None,
-    *,
-    row: int = 0,
-    nodes: str | Node | Iterable[str | Node] | None = None,
-    limit: int | None = 60,
+    gradients: Gradients | None,
+    row: int,
+    nodes: str | Node | Iterable[str | Node] | None,
+    limit: int | None,
 ) -> str:
-    """The pass worked by hand, for one `row` of the batch. A run with `gradients` gives both passes.
-
-    `nodes` chooses what to explain. Each pass shows at most `limit` nodes, from its two ends.
-    """
     run = source if isinstance(source, Run) else source.run
     if gradients is not None and not (isinstance(gradients, Gradients) and gradients.run is run):
         raise GraphError("gradients= takes what backward() of the same run returned")

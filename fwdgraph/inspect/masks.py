@@ -10,13 +10,15 @@ import functools
 
 import numpy as np
 
-from fwdgraph.eager.prepared import Values
+from fwdgraph.eager.executor import Values
 from fwdgraph.eager.run import Run
 from fwdgraph.graph.graph import Graph
 from fwdgraph.inspect.queries import users_of
 from fwdgraph.ir.arrays import Array
-from fwdgraph.ir.node import Kind, Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Kind
 from fwdgraph.ir.order import ordered
+from fwdgraph.ops.leaves import CONSTANT, PARAMETER
 
 COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
 _READERS = COMPARISONS | {"softmax", "log_softmax", "exp", "max", "argmax"}  # -inf is "leave this out"
@@ -28,13 +30,13 @@ _BOUNDS = COMPARISONS | {"clip", "maximum", "minimum", "where"}
 def is_deliberate(run: Run, node: Node) -> bool:
     """Whether what is not finite in a feed, a weight or another given value is meant to be so."""
     graph, value = run.graph, run[node]
-    if node.op == "constant":
+    if node.is_a(CONSTANT):
         users = graph.derived(users_of)[node]
         if users and (not node.shape or all(user.op in _BOUNDS for user in users)):
             return True
     if not (np.isfinite(value) | (value == -np.inf)).all():
         return False
-    only_a_mask = not node.inputs and node.op != "parameter" and ((value == 0) | (value == -np.inf)).all()
+    only_a_mask = not node.inputs and not node.is_a(PARAMETER) and ((value == 0) | (value == -np.inf)).all()
     return node not in graph.derived(_misread, _READERS | _APPLIERS if only_a_mask else _READERS)
 
 

@@ -21,6 +21,7 @@ from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.provenance import Origin
+from fwdgraph.ops.leaves import PARAMETER
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +48,6 @@ class NonFinite:
 
 
 def first_nonfinite(source: Run | Gradients, /) -> NonFinite | None:
-    """The node that made the first NaN or infinity, or None if there is none but those of masks."""
     if isinstance(source, Gradients):
         return _backward_fault(source)
     spoiled = _spoiled(source)
@@ -166,7 +166,7 @@ def _backward_fault(gradients: Gradients) -> NonFinite | None:
     # The 0/0 that a log mask hands to its zeros and ones does no harm, unless it gets to a weight.
     flags = [node.inputs[0] for node in run.graph.nodes if is_log_mask(run, node)]
     behind_masks = ordered(flags, lambda node: [operand for operand in node.inputs if operand in spoiled])
-    if all(node.op != "parameter" for node in behind_masks):
+    if all(not node.is_a(PARAMETER) for node in behind_masks):
         spoiled.difference_update(behind_masks)
     if not spoiled:
         return None

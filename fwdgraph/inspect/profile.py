@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
-from typing import Any
 
-from fwdgraph.eager.prepared import Schedule
+from fwdgraph.eager.prepared import PreparedPass
 from fwdgraph.eager.run import Run
 from fwdgraph.graph.graph import Graph
 from fwdgraph.inspect.cost import flops
@@ -45,9 +44,8 @@ class Profile:
         return table(["node", "op", "time", "share", "FLOPs", "bytes"], rows, text_columns=2)
 
 
-def profile(graph: Graph, /, *feeds: Any, **named: Any) -> Profile:
-    """Run the graph on these feeds, and measure each node. Compiled code fuses nodes, and is faster."""
-    run = graph.forward(*feeds, **named)
+def profile(run: Run) -> Profile:
+    graph = run.graph
     names = {node: graph.name_of(node) for node in graph.nodes}
     return Profile(
         graph,
@@ -59,16 +57,16 @@ def profile(graph: Graph, /, *feeds: Any, **named: Any) -> Profile:
 
 def _best_times(run: Run) -> dict[str, float]:
     jobs = {
-        run.graph.name_of(node): (Schedule([node], set(node.inputs)), values_of(run, node.inputs))
+        run.graph.name_of(node): (PreparedPass([node], set(node.inputs)), values_of(run, node.inputs))
         for node in run.graph.nodes
         if node.inputs
     }
     best, sizes = dict.fromkeys(jobs, float("inf")), run.sizes
     deadline = time.perf_counter() + _ENOUGH_SECONDS
     for _ in range(_MOST_PASSES):
-        for name, (schedule, operands) in jobs.items():
+        for name, (prepared, operands) in jobs.items():
             start = time.perf_counter()
-            schedule.run(operands, sizes)
+            prepared.run(operands, sizes)
             best[name] = min(best[name], time.perf_counter() - start)
         if time.perf_counter() > deadline:
             break

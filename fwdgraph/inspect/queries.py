@@ -6,13 +6,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fwdgraph.eager.prepared import Values
+from fwdgraph.eager.executor import Values
 from fwdgraph.eager.run import Run
 from fwdgraph.graph.graph import Graph
 from fwdgraph.graph.rows import with_batch
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import downstream
+from fwdgraph.ops.leaves import INPUT, PARAMETER
 
 Index = tuple[int, ...]
 
@@ -27,7 +28,7 @@ def users_of(graph: Graph) -> dict[Node, list[Node]]:
 
 def varying_floats(graph: Graph) -> set[Node]:
     """The nodes whose gradient means something. That of the 2 in `x ** 2` is NaN for x < 0, to no harm."""
-    varying = downstream(graph.nodes, (node for node in graph.nodes if node.op in ("input", "parameter")))
+    varying = downstream(graph.nodes, (node for node in graph.nodes if node.is_a(INPUT, PARAMETER)))
     return {node for node in varying if node.dtype.kind == "f"}
 
 

@@ -11,12 +11,12 @@ from fwdgraph.inspect.numbers import number, statistics
 from fwdgraph.inspect.text import abridged, listed_nodes, table
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import show
+from fwdgraph.ops.leaves import PARAMETER
 
 
-def graph_summary(graph: Graph, *, limit: int | None = 200) -> str:
-    """A table of at most `limit` nodes, with their shapes, parameters and FLOPs, and totals over all."""
+def graph_summary(graph: Graph, limit: int | None) -> str:
     sizes = dict.fromkeys(graph.signature.sizes, 1)
-    weights = {node: node.attrs["value"].size for node in graph.nodes if node.op == "parameter"}
+    weights = {node: node.attrs["value"].size for node in graph.nodes if node.is_a(PARAMETER)}
     costs = {node: flops(node, sizes) for node in graph.nodes}
 
     def row(node: Node) -> list[str]:
@@ -34,8 +34,7 @@ def graph_summary(graph: Graph, *, limit: int | None = 200) -> str:
     return "\n".join(lines)
 
 
-def run_summary(run: Run, *, limit: int | None = 200) -> str:
-    """A table of the values at up to `limit` nodes, and then what looks wrong at any node."""
+def run_summary(run: Run, limit: int | None) -> str:
     graph = run.graph
 
     def row(node: Node) -> list[str]:

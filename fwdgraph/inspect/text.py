@@ -8,6 +8,7 @@ from typing import TypeVar
 from fwdgraph.errors import GraphError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.node import Node
+from fwdgraph.ops.leaves import CONSTANT
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ def subscript(index: Sequence[int]) -> str:
 
 def is_literal(node: Node) -> bool:
     """Whether this is a plain number in a formula, such as the 2 of `2 * x`."""
-    return node.op == "constant" and not node.shape and node.given_name is None
+    return node.is_a(CONSTANT) and not node.shape and node.given_name is None
 
 
 def listed_nodes(graph: Graph) -> list[Node]:

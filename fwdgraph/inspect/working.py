@@ -9,12 +9,11 @@ import numpy as np
 
 from fwdgraph.autodiff.reverse import backpropagate
 from fwdgraph.eager.backward import Gradients
-from fwdgraph.eager.prepared import Schedule, Values
+from fwdgraph.eager.executor import Values, execute
 from fwdgraph.eager.run import Run
 from fwdgraph.inspect.queries import values_of, with_batch_axis
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.order import ordered
 from fwdgraph.ops.leaves import stand_in
 
 
@@ -31,8 +30,7 @@ class Working(NamedTuple):
 
 
 def _working(run: Run, result: Node, given: Values) -> Working:
-    steps = ordered([result], lambda step: () if step in given else step.sources)
-    return Working(result, Schedule(steps, given).run(given, run.sizes), frozenset(given))
+    return Working(result, execute([result], given, run.sizes), frozenset(given))
 
 
 def forward_working(run: Run, node: Node, start: Iterable[Node] | None = None) -> Working:

@@ -8,16 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from fwdgraph.errors import DTypeError, ModelError
+from fwdgraph.files import replacing
 from fwdgraph.graph.graph import Graph
 from fwdgraph.interop import saved
-from fwdgraph.interop.storage import replacing
 
 
 def save(graph: Graph, path: str | os.PathLike[str]) -> Path:
-    """Write a .safetensors file, which holds the graph exactly, or a .onnx file for other runtimes.
-
-    If that fails, a file that was there before stays whole.
-    """
     file = _model_file(path)
     try:
         if file.suffix.lower() == ".onnx":

@@ -4,20 +4,14 @@ from __future__ import annotations
 
 import math
 import os
-import secrets
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from collections.abc import Sequence
+from typing import BinaryIO
 
 import numpy as np
 
 from fwdgraph.ir.arrays import BOOL, Array, DType, as_dtype, convert, read_only
-from fwdgraph.ir.node import Node, Op
-
-Parts: TypeAlias = list[bytes | memoryview]
-"""The content of a file in pieces, most of which are views of weights."""
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Op
 
 
 def bytes_of(array: Array) -> memoryview:
@@ -44,23 +38,3 @@ def node_owning(op: Op, array: Array, name: str | None = None) -> Node:
         array = array.view(np.uint8).astype(BOOL)
     value = read_only(convert(array, as_dtype(array.dtype), op.name, copy=False))
     return Node(op, (), value.shape, value.dtype, {"value": value}, given_name=name)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path` once it is whole, so that no reader ever sees half of it."""
-    target = path.resolve()  # a link keeps pointing at the file
-    target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, temporary)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
-    finally:
-        temporary.unlink(missing_ok=True)

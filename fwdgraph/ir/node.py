@@ -2,74 +2,36 @@
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from fwdgraph.errors import DTypeError, FwdGraphError
+from fwdgraph.errors import DTypeError
+from fwdgraph.ir.array_methods import ArrayMethods
 from fwdgraph.ir.arrays import DType, read_only
 from fwdgraph.ir.identity import AutomaticName, Identity, Serial
+from fwdgraph.ir.op import Kind, Op
 from fwdgraph.ir.provenance import Origin, current_scope, user_line
-from fwdgraph.ir.sizes import Shape, show
-
-
-class Kind(enum.Enum):
-    LEAF = enum.auto()
-    ELEMENTWISE = enum.auto()
-    REDUCE = enum.auto()
-    MATMUL = enum.auto()
-    MOVEMENT = enum.auto()
-    INDEXING = enum.auto()
-    COMPOSITE = enum.auto()
-
-
-@dataclass(frozen=True, eq=False)
-class Op:
-    """What a node does.
-
-    A primitive has `compute(*arrays, **attrs)`. A composite has none: each of its nodes has a body of
-    other ops. `gradient(upstream, output, *inputs, **attrs)` gives one node or None for each input.
-    """
-
-    name: str
-    kind: Kind
-    compute: Callable[..., Any] | None = None
-    gradient: Callable[..., Any] | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        if OPS.get(self.name) is self:
-            return _built_in, (self.name,)
-        return Op, (self.name, self.kind, self.compute, self.gradient)
-
-
-OPS: dict[str, Op] = {}
-"""The built-in ops by name."""
-
-
-def _built_in(name: str) -> Op:
-    return OPS[name]
-
-
-def _own_copy(option: Any) -> Any:
-    if isinstance(option, np.ndarray) and option.flags.writeable:
-        return read_only(option.copy())
-    return list(option) if isinstance(option, list) else option
+from fwdgraph.ir.sizes import Shape, free_names, show
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
-class Node:
-    """A value in a network: an input, a parameter, a constant or the result of an op."""
+class Node(ArrayMethods):
+    """A value in a network: an input, a parameter, a constant or the result of an op.
+
+    It has the `inputs` that it is computed from, a `shape`, a `dtype`, the op's options in `attrs`, and the
+    line that built it in `origin`. Operators, NumPy's functions and array methods build new nodes.
+    """
 
     operation: Op
     inputs: tuple[Node, ...]
     shape: Shape
     dtype: DType
     attrs: Mapping[str, Any] = field(default_factory=dict)
-    body: Node | None = None
+    body: Node | None = None  # for a composite, the same value in terms of other ops
     given_name: str | None = None
     scope: tuple[str, ...] = field(default_factory=current_scope.get)
     origin: Origin | None = field(default_factory=user_line)
@@ -90,25 +52,39 @@ class Node:
         return AutomaticName(max(names, key=names.__getitem__), self.identity)
 
     @property
-    def serial(self) -> Serial:
-        return self.identity.serial
-
-    @property
     def op(self) -> str:
+        """The name of the op, such as "matmul"."""
         return self.operation.name
 
     @property
     def kind(self) -> Kind:
+        """The family of the op."""
         return self.operation.kind
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
+
+    @property
+    def serial(self) -> Serial:
+        """A key that sorts nodes in their order of creation."""
+        return self.identity.serial
 
     @property
     def sources(self) -> tuple[Node, ...]:
         """The nodes that the value is computed from: a composite's body, or else the inputs."""
         return self.inputs if self.body is None else (self.body,)
+
+    @property
+    def sizes_read(self) -> list[str]:
+        """The free sizes that the value is computed from, besides its sources."""
+        options = [self.attrs[key] for key in self.operation.sizes] if self.body is None else []
+        return free_names(size for each in options for size in (each if isinstance(each, tuple) else [each]))
+
+    def is_a(self, *ops: Op | Callable[..., Any]) -> bool:
+        """Whether this is the result of one of these ops, as in `node.is_a(fg.relu)`."""
+        return any(self.operation is getattr(op, "operation", op) for op in ops)
 
     def counterpart(self, **changes: Any) -> Node:
         """This node with other weights in it or behind it. As a key, each stands for the other."""
@@ -117,16 +93,10 @@ class Node:
     def __repr__(self) -> str:
         return f"<Node {self.name!r}: {self.op} {self.dtype} {show(self.shape)}>"
 
-    def __bool__(self) -> bool:
-        raise DTypeError(f"node {self.name!r} has no value until its graph runs; choose with fg.where")
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
+        from fwdgraph.draw import mimebundle
 
-    def __array__(self, *args: Any, **options: Any) -> NoReturn:
-        raise DTypeError(f"node {self.name!r} has no value until its graph runs; read it from a run")
-
-    def __iter__(self) -> Iterator[Node]:
-        if not self.shape or not isinstance(self.shape[0], int):
-            raise DTypeError(f"cannot iterate over node {self.name!r} of shape {show(self.shape)}")
-        return (self[row] for row in range(self.shape[0]))
+        return mimebundle(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         fields = (self.inputs, self.shape, self.dtype, dict(self.attrs), self.body, self.given_name)
@@ -135,22 +105,20 @@ class Node:
     def __deepcopy__(self, memo: Any) -> Node:
         return self
 
-    if TYPE_CHECKING:  # attached in wiring.py, since the ops are built on this module
 
-        def __add__(self, other: Any) -> Node: ...
-        def __neg__(self) -> Node: ...
-        def __len__(self) -> int: ...
-        def reshape(self, *args: Any, **options: Any) -> Node: ...
-        @property
-        def T(self) -> Node: ...
+def as_node_tuple(nodes: Any, what: str) -> tuple[Node, ...]:
+    """One node or several, as a tuple. `what` names them in an error."""
+    found = tuple(nodes) if isinstance(nodes, Iterable) and not isinstance(nodes, Node | str) else (nodes,)
+    for node in found:
+        if not isinstance(node, Node):
+            raise DTypeError(f"{what} must be nodes, got {type(node).__name__}")
+    return found
 
-        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
-        __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __getitem__ = __add__
-        __lt__ = __le__ = __gt__ = __ge__ = __add__
-        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __and__ = __or__ = __xor__ = __add__
-        __abs__ = __pos__ = __invert__ = __neg__
-        transpose = swapaxes = squeeze = ravel = flatten = astype = copy = dot = take = repeat = reshape
-        sum = mean = var = std = max = min = argmax = argmin = any = all = clip = round = reshape
+
+def _own_copy(option: Any) -> Any:
+    if isinstance(option, np.ndarray) and option.flags.writeable:
+        return read_only(option.copy())
+    return list(option) if isinstance(option, list) else option
 
 
 def _with_identity(node: Node, identity: Identity) -> Node:
@@ -160,39 +128,3 @@ def _with_identity(node: Node, identity: Identity) -> Node:
 
 def _unpickled(identity: Identity, *fields: Any) -> Node:
     return _with_identity(Node(*fields), identity)
-
-
-class Comparison(Node):
-    """`a == b` or `a != b` of two nodes. Its truth is whether they are the same node, which `in` relies on.
-
-    Python compares a node with every item of a list, of any shape, so the op is built only on first use.
-    """
-
-    __slots__ = ("_build", "_truth")
-    _build: Callable[[], Node]
-    _truth: bool
-
-    @staticmethod
-    def of(build: Callable[[], Node], truth: bool) -> Comparison:
-        comparison = object.__new__(Comparison)
-        known = {"given_name": None, "scope": current_scope.get(), "origin": user_line()}
-        comparison._fill({**known, "identity": Identity(), "_build": build, "_truth": truth})
-        return comparison
-
-    def _fill(self, fields: Mapping[str, Any]) -> None:
-        for name, value in fields.items():
-            object.__setattr__(self, name, value)
-
-    def __getattr__(self, name: str) -> Any:
-        fields = ("operation", "inputs", "shape", "dtype", "attrs", "body")
-        if name not in fields:
-            raise AttributeError(f"a node has no attribute {name!r}")
-        try:
-            built = self._build()
-        except FwdGraphError as error:  # worded for the comparison, and not for the op that first uses it
-            raise type(error)(str(error)) from None
-        self._fill({each: getattr(built, each) for each in fields})
-        return getattr(built, name)
-
-    def __bool__(self) -> bool:
-        return self._truth if hasattr(self, "_truth") else super().__bool__()

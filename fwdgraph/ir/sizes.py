@@ -26,6 +26,8 @@ class Product:
 
 Size: TypeAlias = int | str | Product
 Shape: TypeAlias = tuple[Size, ...]
+Sum: TypeAlias = tuple[Size, ...]
+"""The terms of a sum that no one size can express, such as an offset of 64 + 4*batch."""
 
 
 def factors(size: Size) -> Product:
@@ -59,12 +61,18 @@ def quotient(size: Size, divisor: Size) -> Size | None:
     return _simplest(top.factor // bottom.factor, (Counter(top.names) - Counter(bottom.names)).elements())
 
 
+def added(terms: Iterable[Size]) -> Sum:
+    """The terms of a sum, with like terms gathered."""
+    gathered: Counter[tuple[str, ...]] = Counter()
+    for term in map(factors, terms):
+        gathered[term.names] += term.factor
+    return tuple(_simplest(factor, names) for names, factor in gathered.items() if factor)
+
+
 def total(sizes: Iterable[Size]) -> Size | None:
     """The sum of `sizes`, or None if no size can express it, as with batch + 1."""
-    parts = [factors(size) for size in sizes if size != 0]
-    if len({part.names for part in parts}) > 1:
-        return None
-    return _simplest(sum(part.factor for part in parts), parts[0].names if parts else ())
+    terms = added(sizes) or (0,)
+    return terms[0] if len(terms) == 1 else None
 
 
 def completed(target: Shape, source: Shape) -> Shape:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from fwdgraph.errors import ShapeError
-from fwdgraph.ir.node import Kind, Node
-from fwdgraph.ir.sizes import broadcast, product
-from fwdgraph.ops.define import composite, node_of, primitive
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Kind, RowRole
+from fwdgraph.ir.sizes import Size, broadcast, product
+from fwdgraph.ops.define import Operand, composite, node_of, primitive
 from fwdgraph.ops.elementwise import exp, promoted, to_float
 from fwdgraph.ops.movement import reshape, swap_last_axes, to_shape
 from fwdgraph.ops.reductions import max, sum
@@ -22,8 +23,13 @@ def _matmul_gradient(g: Node, y: Node, a: Node, b: Node) -> tuple[Node, Node]:
     return da, swap_last_axes(a) @ g
 
 
-@primitive(Kind.MATMUL, np.matmul, _matmul_gradient, operands=2)
-def matmul(a: Node, b: Node) -> Node:
+def _matmul_rows(node: Node, position: int, axis: int, rows: Size) -> int | RowRole:
+    summed_axis = -1 if position == 0 else -2
+    return RowRole.REDUCES if axis == summed_axis else axis
+
+
+@primitive(Kind.MATMUL, np.matmul, _matmul_gradient, rows=_matmul_rows, adds_terms=True)
+def matmul(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     """The matrix product `a @ b`. As in NumPy, an operand may be a vector or a stack of matrices."""
     if not a.shape or not b.shape:
         raise ShapeError("each operand needs at least one axis")
@@ -41,8 +47,8 @@ def matmul(a: Node, b: Node) -> Node:
     )
 
 
-@composite(operands=2)
-def add_bias(x: Node, bias: Node) -> Node:
+@composite()
+def add_bias(x: Operand, bias: Operand, *, name: str | None = None) -> Node:
     """`x + bias`, with the same bias added to every row."""
     if broadcast(x.shape, bias.shape) != x.shape:
         raise ShapeError("the bias must broadcast to the shape of the first operand")
@@ -50,13 +56,13 @@ def add_bias(x: Node, bias: Node) -> Node:
 
 
 @composite(lambda g, y, x: g * (y * (1 - y)))
-def sigmoid(x: Node) -> Node:
+def sigmoid(x: Operand, *, name: str | None = None) -> Node:
     """Squash each element to between 0 and 1."""
     return 1 / (1 + exp(-to_float(x)))
 
 
 @composite(lambda g, y, x, axis: y * (g - sum(g * y, axis, keepdims=True)))
-def softmax(x: Node, axis: int = -1) -> Node:
+def softmax(x: Operand, axis: int = -1, *, name: str | None = None) -> Node:
     """Turn the scores along `axis` into probabilities that sum to 1."""
     x = to_float(x)
     powers = exp(x - max(x, axis, keepdims=True))  # with the largest score at 0, exp cannot overflow

@@ -1,59 +1,93 @@
-"""How an op is written: one function from nodes to a node, under a decorator.
+"""How an op is written: one function from nodes to a node, under `@primitive` or `@composite`.
 
-The decorator adds what all ops share. Arrays and numbers become constants, `name=` is accepted, and an
-error names the op and the shapes of its operands.
+The arguments annotated `Operand` or `Indices` are the node's inputs, and the others are its options. The
+decorator adds what all ops share. Arrays and numbers become constants, the result gets `name`, and an error
+names the op and the shapes of its operands.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from fwdgraph.errors import DTypeError, FwdGraphError, GraphError
 from fwdgraph.ir.arrays import INT64, DType
-from fwdgraph.ir.node import OPS, Kind, Node, Op
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import OPS, Kind, Op
 from fwdgraph.ir.order import owners
 from fwdgraph.ir.sizes import Shape, show
 from fwdgraph.ops.leaves import INPUT, PARAMETER, constant, scalar
+from fwdgraph.ops.traced import traceable
+
+Operand: TypeAlias = Node | Any
+"""A caller gives a node, an array or a number. The function under the decorator gets a node."""
+Indices: TypeAlias = Node | Any
+"""An operand that, even as a Python number, does not take on the dtype of the others."""
 
 Builder = Callable[..., Node]
 Gradient = Callable[..., Any]
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 _in_user_op = ContextVar("in_user_op", default=False)
 
 
-class OpFunction(Protocol):
-    def __call__(self, *operands: Any, name: str | None = None, **options: Any) -> Node: ...
+def primitive(
+    kind: Kind, compute: Callable[..., Any], gradient: Gradient | None, *, called: str = "", **traits: Any
+) -> Callable[[F], F]:
+    """An op that each engine implements. Its function is the type rule, and returns `node_of(...)`."""
+    return lambda build: _op_function(Op(called or build.__name__, kind, compute, gradient, **traits), build)
 
 
-class Traced:
-    """What `fg.trace` gives a function in place of an array. It takes over any op that it is given to."""
+def composite(gradient: Gradient | None = None, *, results: Sequence[str] = ()) -> Callable[[F], F]:
+    """An op made of other ops. It needs a gradient only where the chain rule would lose accuracy.
 
-    def intercept(self, function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
-        """The result of the call, made on the nodes behind the traced arguments."""
-        raise NotImplementedError
+    One that returns a tuple gives a node for each of its `results`, whose name is in `attrs["result"]`.
+    """
+    return lambda build: _op_function(Op(build.__name__, Kind.COMPOSITE, None, gradient), build, results)
 
 
-def traceable(function: F) -> F:
-    """Let a function on nodes be called in traced code."""
+def node_of(op: str, inputs: Sequence[Node], shape: Shape, dtype: DType, /, **attrs: Any) -> Node:
+    return Node(OPS[op], tuple(inputs), shape, dtype, attrs)
 
-    @functools.wraps(function)
-    def dispatch(*args: Any, **options: Any) -> Any:
-        for argument in (*args, *options.values()):
-            for item in argument if isinstance(argument, list | tuple) else [argument]:
-                if isinstance(item, Traced):
-                    return item.intercept(function, args, options)
-        return function(*args, **options)
 
-    return cast(F, dispatch)
+def define_op(name: str, body: Builder, gradient: Gradient | None = None) -> Builder:
+    """Make an op of your own from existing ops. It runs, compiles, differentiates and draws as one node.
+
+    `body(*inputs, **options)` returns a node. `gradient(upstream, output, *inputs, **options)`, if given,
+    replaces the chain rule through the body, and returns one node or None for each input.
+    """
+    if not (isinstance(name, str) and name and callable(body) and (gradient is None or callable(gradient))):
+        raise DTypeError("define_op takes a name, a function and, optionally, a gradient function")
+    op = Op(name, Kind.COMPOSITE, None, gradient)
+
+    def function(*operands: Any, name: str | None = None, **options: Any) -> Node:
+        def build(nodes: list[Node]) -> Node:
+            token = _in_user_op.set(True)
+            try:
+                result = body(*nodes, **options)
+            finally:
+                _in_user_op.reset(token)
+            if not isinstance(result, Node):
+                raise DTypeError(f"the body must return one node, got {type(result).__name__}")
+            return result
+
+        node = _one_node(op, *_built(op, name, lambda: as_nodes(operands), build), options, name)
+        for inner in owners([node]):
+            if inner.is_a(INPUT, PARAMETER):
+                raise GraphError(
+                    f"{op.name}: the body uses {inner.op} {inner.name!r}; pass that in as an operand"
+                )
+        return node
+
+    function.__name__, function.__doc__ = name, body.__doc__
+    function.__dict__["operation"] = op
+    return traceable(function)
 
 
 def as_nodes(values: Sequence[Any], weak: bool = True) -> list[Node]:
@@ -77,14 +111,88 @@ def _adapted(number: float, dtypes: list[DType]) -> Node:
     raise DTypeError(f"the number {number} is too large for {dtype}")
 
 
-def apply(op: Op, build: Builder, values: Sequence[Any], name: str | None, weak: bool = True) -> Node:
-    """The node for `build(*values)`, which stands in a graph as one `op`, whatever it is made of."""
+def _op_function(op: Op, build: F, results: Sequence[str] = ()) -> F:
+    OPS[op.name] = op
+    signature = inspect.signature(build)
+    annotations = {key: str(each.annotation) for key, each in signature.parameters.items()}
+    forms = {key: form for key, form in annotations.items() if "Operand" in form or "Indices" in form}
+    has_indices = any("Indices" in form for form in forms.values())
+    has_optional = any("None" in form for form in forms.values())
+
+    def call(arguments: dict[str, Any]) -> Any:
+        name = arguments.pop("name", None)
+        options = {key: _plain(value) for key, value in arguments.items() if key not in forms}
+        given = {
+            key: arguments[key] for key in forms if arguments[key] is not None or "None" not in forms[key]
+        }
+        listed = {key: _listed(key, value, forms[key]) for key, value in given.items()}
+
+        def by_argument(nodes: list[Node]) -> Any:
+            remaining = iter(nodes)
+            taken = {key: [next(remaining) for _ in values] for key, values in listed.items()}
+            return build(
+                **{key: x if "Sequence" in forms[key] else x[0] for key, x in taken.items()}, **options
+            )
+
+        values = [value for each in listed.values() for value in each]
+        operands, result = _built(op, name, lambda: as_nodes(values, weak=not has_indices), by_argument)
+        attrs = {"operands": tuple(given), **options} if has_optional else options
+        if not results:
+            return _one_node(op, operands, result, attrs, name)
+        names = [name, *(name and f"{name}.{each}" for each in results[1:])]
+        parts = zip(_flattened(result), results, names)
+        return _like(result, (_one_node(op, operands, x, {**attrs, "result": key}, n) for x, key, n in parts))
+
+    @functools.wraps(build)
+    def function(*args: Any, **keywords: Any) -> Any:
+        try:
+            bound = signature.bind(*args, **keywords)
+            bound.apply_defaults()
+            return call(bound.arguments)
+        except FwdGraphError:
+            raise
+        except (TypeError, ValueError) as error:  # an option is unknown, or of the wrong type
+            raise DTypeError(f"{op.name}: {error}") from error
+
+    function.__dict__["operation"] = op
+    return cast(F, traceable(function))
+
+
+def _listed(argument: str, value: Any, form: str) -> Sequence[Any]:
+    if value is None:
+        raise TypeError(f"{argument} cannot be None")
+    if "Sequence" in form and not isinstance(value, list | tuple):
+        raise TypeError(f"expected a list of one or more nodes, got {type(value).__name__}")
+    return value if "Sequence" in form else [value]
+
+
+def _plain(option: Any) -> Any:
+    """An option as numbers and tuples, which a caller cannot change later."""
+    if isinstance(option, np.ndarray | np.generic):
+        option = option.tolist()
+    return tuple(map(_plain, option)) if isinstance(option, list | tuple) else option
+
+
+def _flattened(results: Any) -> list[Node]:
+    return (
+        [node for each in results for node in _flattened(each)] if isinstance(results, tuple) else [results]
+    )
+
+
+def _like(results: Any, nodes: Iterator[Node]) -> Any:
+    return tuple(_like(each, nodes) for each in results) if isinstance(results, tuple) else next(nodes)
+
+
+def _built(
+    op: Op, name: str | None, make_operands: Callable[[], list[Node]], build: Callable[[list[Node]], Any]
+) -> tuple[list[Node], Any]:
+    """The operands, and what `build` makes of them. An error names the op and their shapes."""
     operands: list[Node] = []
     try:
-        operands = as_nodes(values, weak)
+        operands = make_operands()
         if any(node.dtype.kind == "U" for node in operands):
             raise DTypeError("text can only be an output of a graph")
-        result = build(*operands)
+        return operands, build(operands)
     except FwdGraphError as error:
         label = op.name if name is None else f"{op.name} {name!r}"
         described = " and ".join(f"{node.dtype} {show(node.shape)}" for node in operands)
@@ -92,98 +200,12 @@ def apply(op: Op, build: Builder, values: Sequence[Any], name: str | None, weak:
         renamed = type(error)(f"{label} of {described}: {cause}" if operands else f"{label}: {cause}")
         renamed.__dict__["cause"] = cause
         raise renamed from None
+
+
+def _one_node(op: Op, operands: list[Node], result: Node, attrs: Mapping[str, Any], name: str | None) -> Node:
+    """A node that stands in a graph as one `op`, whatever `result` is made of."""
     if _in_user_op.get():
         name = None  # the body is built anew for each use, and a name must be unique
-    if result.operation is op and result.inputs == tuple(operands):
-        return replace(result, given_name=name)
-    return Node(op, tuple(operands), result.shape, result.dtype, body=result, given_name=name)
-
-
-def primitive(
-    kind: Kind,
-    compute: Callable[..., Any],
-    gradient: Gradient | None,
-    *,
-    operands: int = 1,
-    weak: bool = True,
-) -> Callable[[Builder], OpFunction]:
-    """An op that each engine implements. Its function is the type rule, and returns `node_of(...)`."""
-    return lambda build: register(Op(build.__name__, kind, compute, gradient), build, operands, weak)
-
-
-def composite(
-    gradient: Gradient | None = None, *, operands: int = 1, weak: bool = True
-) -> Callable[[Builder], OpFunction]:
-    """An op made of other ops. It needs a gradient only where the chain rule would lose accuracy."""
-    return lambda build: register(Op(build.__name__, Kind.COMPOSITE, None, gradient), build, operands, weak)
-
-
-def node_of(op: str, inputs: Sequence[Node], shape: Shape, dtype: DType, /, **attrs: Any) -> Node:
-    return Node(OPS[op], tuple(inputs), shape, dtype, attrs)
-
-
-def register(op: Op, build: Builder, operands: int, weak: bool = True) -> OpFunction:
-    """A built-in op whose first `operands` arguments are values, and the rest options."""
-
-    def make(arguments: dict[str, Any], name: str | None) -> Node:
-        options = dict(list(arguments.items())[operands:])
-        node = apply(op, functools.partial(build, **options), list(arguments.values())[:operands], name, weak)
-        return node if node.body is None else replace(node, attrs=options)
-
-    return public_function(op, build, make)
-
-
-def public_function(op: Op, build: Builder, make: Callable[[dict[str, Any], str | None], Node]) -> OpFunction:
-    """A function with the arguments of `build`, and `name=`. It hands them all, by name, to `make`."""
-    OPS[op.name] = op
-    signature = inspect.signature(build)
-
-    @functools.wraps(build)
-    def function(*args: Any, name: str | None = None, **keywords: Any) -> Node:
-        try:
-            bound = signature.bind(*args, **keywords)
-            bound.apply_defaults()
-            return make(bound.arguments, name)
-        except FwdGraphError:
-            raise
-        except (TypeError, ValueError) as error:  # an option is unknown, or of the wrong type
-            raise DTypeError(f"{op.name}: {error}") from error
-
-    name_option = inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None)
-    function.__dict__["__signature__"] = signature.replace(
-        parameters=[*signature.parameters.values(), name_option]
-    )
-    return traceable(function)
-
-
-def define_op(name: str, body: Builder, gradient: Gradient | None = None) -> OpFunction:
-    """Make an op of your own from existing ops. It runs, compiles, differentiates and draws as one node.
-
-    `body(*inputs, **options)` returns a node. `gradient(upstream, output, *inputs, **options)`, if given,
-    replaces the chain rule through the body, and returns one node or None for each input.
-    """
-    if not (isinstance(name, str) and name and callable(body) and (gradient is None or callable(gradient))):
-        raise DTypeError("define_op takes a name, a function and, optionally, a gradient function")
-    op = Op(name, Kind.COMPOSITE, None, gradient)
-
-    def function(*operands: Any, name: str | None = None, **options: Any) -> Node:
-        def build(*nodes: Node) -> Node:
-            token = _in_user_op.set(True)
-            try:
-                result = body(*nodes, **options)
-            finally:
-                _in_user_op.reset(token)
-            if not isinstance(result, Node):
-                raise DTypeError(f"the body must return one node, got {type(result).__name__}")
-            return result
-
-        node = apply(op, build, operands, name)
-        for inner in owners([node]):
-            if inner.operation in (INPUT, PARAMETER):
-                raise GraphError(
-                    f"{op.name}: the body uses {inner.op} {inner.name!r}; pass that in as an operand"
-                )
-        return replace(node, attrs=options)
-
-    function.__name__, function.__doc__ = name, body.__doc__
-    return traceable(function)
+    if result.operation is op and list(map(id, result.inputs)) == list(map(id, operands)):
+        return result if name is None else replace(result, given_name=name)
+    return Node(op, tuple(operands), result.shape, result.dtype, attrs, body=result, given_name=name)

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from fwdgraph.errors import DTypeError, ShapeError
-from fwdgraph.ir.arrays import INT64, DType, as_dtype, as_numbers, convert, read_only
-from fwdgraph.ir.node import OPS, Kind, Node, Op
-from fwdgraph.ir.sizes import Product, Size, as_shape, product, show
+from fwdgraph.ir.arrays import DType, as_dtype, as_numbers, convert, read_only
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import OPS, Kind, Op, Zeros
+from fwdgraph.ir.sizes import Product, as_shape, show
 
-INPUT = OPS["input"] = Op("input", Kind.LEAF)
+INPUT = OPS["input"] = Op("input", Kind.LEAF, zeros=Zeros.COMMON)
 PARAMETER = OPS["parameter"] = Op("parameter", Kind.LEAF)
 CONSTANT = OPS["constant"] = Op("constant", Kind.LEAF)
-SIZE = OPS["size"] = Op("size", Kind.LEAF, lambda shape, dtype: np.asarray(shape[0], dtype))
-ARANGE = OPS["arange"] = Op("arange", Kind.LEAF, lambda shape: np.arange(shape[0], dtype=INT64))
 
 
 def input(
@@ -77,16 +76,3 @@ def _holding(op: Op, value: Any, name: str | None) -> Node:
 def scalar(value: Any, dtype: DType) -> Node:
     with np.errstate(over="ignore"):
         return constant(np.asarray(value, dtype))
-
-
-def count(*sizes: Size, dtype: DType) -> Node:
-    """The product of `sizes` as a number, which for a free size is known only in a run."""
-    size = product(sizes)
-    if isinstance(size, int):
-        return scalar(size, dtype)
-    return Node(SIZE, (), (), dtype, {"shape": (size,), "dtype": dtype})
-
-
-def arange(size: Size) -> Node:
-    """0, 1, ... size - 1."""
-    return Node(ARANGE, (), (size,), INT64, {"shape": (size,)})

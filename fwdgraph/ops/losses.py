@@ -6,10 +6,10 @@ from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import show
 from fwdgraph.ops.activations import log_softmax, softplus
-from fwdgraph.ops.define import composite
+from fwdgraph.ops.counts import arange, count
+from fwdgraph.ops.define import Indices, Operand, composite
 from fwdgraph.ops.elementwise import equal, promoted, to_dtype, to_float, where
 from fwdgraph.ops.indexing import check_indices
-from fwdgraph.ops.leaves import arange, count
 from fwdgraph.ops.movement import reshape
 from fwdgraph.ops.reductions import mean, sum
 
@@ -28,16 +28,16 @@ def _weighted(weight: Node, cost: Node) -> Node:
     return weight * where(equal(weight, 0) * equal(cost, float("inf")), 0, cost)
 
 
-@composite(operands=2)
-def mse(pred: Node, target: Node) -> Node:
+@composite()
+def mse(pred: Operand, target: Operand, *, name: str | None = None) -> Node:
     """The mean of the squared differences."""
     pred, target = _paired(pred, target)
     error = pred - target
     return mean(error * error)
 
 
-@composite(operands=2, weak=False)
-def cross_entropy(logits: Node, labels: Node) -> Node:
+@composite()
+def cross_entropy(logits: Operand, labels: Indices, *, name: str | None = None) -> Node:
     """The mean of `-log(softmax(logits))` at the true class. Classes lie along the last axis.
 
     `labels` holds one integer for each row, or float probabilities in the shape of `logits`.
@@ -54,8 +54,8 @@ def cross_entropy(logits: Node, labels: Node) -> Node:
     return sum(costs) / count(*rows, dtype=costs.dtype)
 
 
-@composite(operands=2)
-def binary_cross_entropy(logits: Node, target: Node) -> Node:
+@composite()
+def binary_cross_entropy(logits: Operand, target: Operand, *, name: str | None = None) -> Node:
     """The mean cross entropy of `sigmoid(logits)` against targets from 0 to 1."""
     logits, target = _paired(logits, target)
     return mean(_weighted(target, softplus(-logits)) + _weighted(1 - target, softplus(logits)))

@@ -9,11 +9,12 @@ import numpy as np
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.arrays import FLOAT32, FLOAT64, INT64, Array, DType
-from fwdgraph.ir.node import Kind, Node
-from fwdgraph.ir.sizes import Shape, Size, from_end
-from fwdgraph.ops.define import composite, node_of, primitive
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Kind, RowRole, Zeros
+from fwdgraph.ir.sizes import Shape, Size, free_names, from_end
+from fwdgraph.ops.counts import count
+from fwdgraph.ops.define import Operand, composite, node_of, primitive
 from fwdgraph.ops.elementwise import cast, equal, float_or_double, to_dtype
-from fwdgraph.ops.leaves import count
 from fwdgraph.ops.movement import broadcast_to, reshape, to_shape
 
 Axes = tuple[int, ...]
@@ -54,6 +55,30 @@ def _sum(x: Array, axis: Axes, keepdims: Any) -> Any:
     return np.add.reduce(x, axis, keepdims=keepdims)
 
 
+def _reduction_rows(node: Node, position: int, axis: int, rows: Size) -> int | RowRole:
+    if axis in node.attrs["axis"]:
+        return RowRole.REDUCES
+    later = [each for each in node.attrs["axis"] if each > axis]
+    return axis if node.attrs["keepdims"] else axis + len(later)
+
+
+def _may_be_empty(node: Node) -> bool:
+    return bool(free_names(node.inputs[0].shape[axis] for axis in node.attrs["axis"]))
+
+
+def lowest(dtype: DType) -> Any:
+    """The value that wins no maximum."""
+    return dtype.type(0 if dtype.kind == "b" else -math.inf if dtype.kind == "f" else np.iinfo(dtype).min)
+
+
+def highest(dtype: DType) -> Any:
+    """The value that wins no minimum."""
+    return dtype.type(1 if dtype.kind == "b" else math.inf if dtype.kind == "f" else np.iinfo(dtype).max)
+
+
+_EXTREME: dict[str, Any] = {"rows": _reduction_rows, "can_fail": _may_be_empty}
+
+
 def _sum_gradient(g: Node, y: Node, x: Node, axis: Axes, keepdims: bool) -> Node:
     return broadcast_to(to_shape(g, reduced_shape(x.shape, axis)), x.shape)
 
@@ -64,26 +89,28 @@ def _extreme_gradient(g: Node, y: Node, x: Node, axis: Axes, keepdims: bool) -> 
     return winners * (to_shape(g, kept) / sum(winners, axis, keepdims=True))  # ties share equally
 
 
-@primitive(Kind.REDUCE, _sum, _sum_gradient)
-def sum(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+@primitive(Kind.REDUCE, _sum, _sum_gradient, rows=_reduction_rows, adds_terms=True)
+def sum(x: Operand, axis: Any = None, keepdims: bool = False, *, name: str | None = None) -> Node:
     """The sum over one axis, a tuple of axes or, by default, all."""
     return _reduce("sum", to_dtype(x, np.zeros(0, x.dtype).sum().dtype), axis, keepdims)
 
 
-@primitive(Kind.REDUCE, np.maximum.reduce, _extreme_gradient)
-def max(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+@primitive(
+    Kind.REDUCE, np.maximum.reduce, _extreme_gradient, neutral=lowest, zeros=Zeros.AS_IN_OPERAND, **_EXTREME
+)
+def max(x: Operand, axis: Any = None, keepdims: bool = False, *, name: str | None = None) -> Node:
     """The largest element, or NaN if there is one."""
     return _reduce("max", x, axis, keepdims)
 
 
-@primitive(Kind.REDUCE, np.minimum.reduce, _extreme_gradient)
-def min(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+@primitive(Kind.REDUCE, np.minimum.reduce, _extreme_gradient, neutral=highest, **_EXTREME)
+def min(x: Operand, axis: Any = None, keepdims: bool = False, *, name: str | None = None) -> Node:
     """The smallest element, or NaN if there is one."""
     return _reduce("min", x, axis, keepdims)
 
 
-@primitive(Kind.REDUCE, lambda x, axis, keepdims: x.argmax(axis[0], keepdims=keepdims), None)
-def argmax(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
+@primitive(Kind.REDUCE, lambda x, axis, keepdims: x.argmax(axis[0], keepdims=keepdims), None, **_EXTREME)
+def argmax(x: Operand, axis: int | None = None, keepdims: bool = False, *, name: str | None = None) -> Node:
     """The index of the first NaN, or else of the first largest element."""
     if axis is None:
         return to_shape(argmax(reshape(x, -1), 0), (1,) * x.ndim if keepdims else ())
@@ -92,7 +119,7 @@ def argmax(x: Node, axis: int | None = None, keepdims: bool = False) -> Node:
 
 
 @composite()
-def mean(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
+def mean(x: Operand, axis: Any = None, keepdims: bool = False, *, name: str | None = None) -> Node:
     """The mean over one axis, a tuple of axes or, by default, all."""
     x = to_dtype(x, float_or_double(x.dtype))
     return sum(x, axis, keepdims) / count(*(x.shape[each] for each in _axes(x, axis)), dtype=x.dtype)

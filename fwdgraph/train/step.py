@@ -4,13 +4,13 @@ succeeds swaps them, so nothing can leave the state half changed."""
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from fwdgraph.compiler.memory import Layout, aligned_bytes
 from fwdgraph.compiler.passes.rewrite import require
 from fwdgraph.compiler.pipeline import Stateful
+from fwdgraph.compiler.runtime.cpython import Owner
 from fwdgraph.compiler.runtime.entry import Slot
 from fwdgraph.compiler.runtime.failure import failing_rows
 from fwdgraph.compiler.runtime.function import Compiled
@@ -31,12 +31,12 @@ def _finite(x: Node) -> Node:
 
 def _like(state: Node, after: Node) -> Node:
     """Checked, since native code writes `after` into the room that `state` has."""
-    if state.operation is not PARAMETER:
+    if not state.is_a(PARAMETER):
         raise GraphError(f"an optimiser can update only parameters, not {state!r}")
     return broadcast_to(cast(after, state.dtype), state.shape)
 
 
-class Step(Compiled):
+class TrainingStep(Compiled):
     def __init__(self, graph: Graph, updates: Mapping[Node, Node]) -> None:
         updates = {node: _like(node, after) for node, after in updates.items()}
         # A gradient that is not finite spoils its weight, so checking the new weights checks both.
@@ -47,11 +47,11 @@ class Step(Compiled):
         self._layout = Layout(updates)
         self.copies = [self._layout.filled(self._initial.items()) for _ in range(2)]
         for slot, memory in zip((Slot.STATE, Slot.NEXT_STATE), self.copies):
-            self.set_word(slot, memory.ctypes.data)
+            self.context[slot] = memory.ctypes.data
 
     @property
     def state(self) -> Array:
-        return self.copies[self.word(Slot.STATE) == self.copies[1].ctypes.data]
+        return self.copies[int(self.context[Slot.STATE]) == self.copies[1].ctypes.data]
 
     def value_in(self, state: Array | bytes, node: Node) -> Array:
         return self._layout.array(state, node, self._initial[node])
@@ -61,15 +61,15 @@ class Step(Compiled):
         trainable = (node for node in self._initial if node in self.graph)
         return self.graph.with_parameters({node: self.value_in(state, node) for node in trainable})
 
-    def __reduce_ex__(self, protocol: object) -> NoReturn:
+    def __reduce__(self) -> NoReturn:
         raise GraphError("a step cannot be pickled alone; pickle its trainer")
 
     def fails(self, arrays: Sequence[Array]) -> bool:
-        """The step is tried on a copy of the words, with a next state that is thrown away."""
-        words, spare = bytearray(self), aligned_bytes(self._layout.size)
-        for slot, address in ((Slot.NEXT_STATE, spare.ctypes.data), (Slot.SCRATCH, 0)):
-            struct.pack_into("Q", words, 8 * slot, address)
-        return self._run_exactly(words, *arrays) is None
+        """The step is tried on a copy of the context, with a next state that is thrown away."""
+        trial, spare = Owner(), aligned_bytes(self._layout.size)
+        trial.context = self.context.copy()
+        trial.context[Slot.NEXT_STATE], trial.context[Slot.SCRATCH] = spare.ctypes.data, 0
+        return self.run_exactly(trial, *arrays) is None
 
     def explain_failure(self, feeds: Feeds) -> NoReturn:
         cause: object = "A sum over the batch, or the update, overflows; try a lower learning rate."

@@ -20,11 +20,13 @@ from fwdgraph.ir.arrays import BOOL, Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import downstream, ordered
 from fwdgraph.ir.sizes import product, show
+from fwdgraph.ops.elementwise import stop_gradient
+from fwdgraph.ops.indexing import check_indices
 from fwdgraph.ops.leaves import PARAMETER, parameter
 from fwdgraph.ops.movement import full_like
 from fwdgraph.train.epochs import History, batches
 from fwdgraph.train.optimisers import Optimiser, checked
-from fwdgraph.train.step import Step
+from fwdgraph.train.step import TrainingStep
 from fwdgraph.train.validation import loss_on
 
 
@@ -43,7 +45,7 @@ class Trainer:
         updates = optimiser.updates(_gradients(graph.template, set(kept)), self._lr)
         # A user's optimiser or gradient rule may hold another version of a weight.
         adopted = graph.template.adopted([*updates, *updates.values()])
-        self._step = Step(graph, {**dict(zip(adopted, adopted[len(updates) :])), self._lr: self._lr})
+        self._step = TrainingStep(graph, {**dict(zip(adopted, adopted[len(updates) :])), self._lr: self._lr})
         self._shuffles: tuple[int | None, np.random.Generator] | None = None
         self.step = self._step.predict
 
@@ -156,7 +158,7 @@ def _refuse_integer_weights(graph: Graph, frozen: set[Node]) -> None:
     """Integers that serve as indices or in conditions are no weights, and may stay as they are."""
 
     def computed_from(node: Node) -> tuple[Node, ...]:
-        return () if node.op in ("check_indices", "stop_gradient") or node.dtype == BOOL else node.sources
+        return () if node.is_a(check_indices, stop_gradient) or node.dtype == BOOL else node.sources
 
     for node in ordered(graph.outputs, computed_from):
         if node.operation is PARAMETER and node.dtype.kind in "iu" and node not in frozen:

@@ -7,11 +7,11 @@ from scipy.special import expit, softmax
 
 import fwdgraph as fg
 from fwdgraph.compiler.cpu.emit.elementwise import OPERATIONS
-from fwdgraph.compiler.pipeline import lowered, make_program
-from fwdgraph.compiler.plan import Matmul
+from fwdgraph.compiler.kernels import Gemm
+from fwdgraph.compiler.pipeline import make_program, run_passes
 from fwdgraph.compiler.runtime import cache
 from fwdgraph.compiler.target import TARGETS, host_targets
-from fwdgraph.ir.node import OPS, Kind
+from fwdgraph.ir.op import OPS, Kind
 from fwdgraph.ir.sizes import free_names
 
 each_target = pytest.mark.parametrize("target", list(host_targets()))
@@ -105,7 +105,7 @@ def test_skipping_zeros_changes_nothing(target, spoiler):
 def test_a_convolution_reads_its_windows_where_they_lie(target, channels, size, stride):
     weight = normal(70, channels, size, size)
     graph = fg.Graph(fg.conv2d(fg.input("x", ("batch", channels, 8, 9)), weight, stride=stride))
-    (matmul,) = (kernel for kernel in plan_of(graph).kernels if isinstance(kernel, Matmul))
+    (schedule,) = (schedule for kernel, schedule in plan_of(graph).kernels if isinstance(kernel, Gemm))
     assert matmul.windows
     predict = graph.compile(target=target)
     for rows in (0, 1, 3, 80):
@@ -132,8 +132,8 @@ def test_gradients_of_slices_share_one_array():
         expected[:, at : at + 4] += feed[:, at : at + 8 : 2]
         expected[:, at : at + 8 : 2] += feed[:, at : at + 4]
     assert_close(graph.compile()(feed), expected)
-    groups = lowered(graph, TARGETS["avx512"], finite_weights=True).groups
-    assert sum(group.nodes[0].op == "unslice" for group in groups) == 1
+    groups = {launch.group for launch in run_passes(graph, TARGETS["avx512"], finite_weights=True).launches}
+    assert sum(group.nodes[0].op.startswith("unslice") for group in groups) == 1
 
 
 def test_the_gradient_of_a_slice_that_is_used_again_is_computed_once():
@@ -141,7 +141,7 @@ def test_the_gradient_of_a_slice_that_is_used_again_is_computed_once():
     for _ in range(12):
         y = y + y
     graph = fg.Graph(fg.grad(fg.sum(fg.sin(y[:, :1])), x))
-    assert sum(len(phase.calls) for phase in plan_of(graph).phases) < 12
+    assert len(list(leaves(plan_of(graph).body))) < 12
     assert graph.compile()(np.zeros((1, 3))).tolist() == [[4096, 0, 0]]
 
 
@@ -149,7 +149,7 @@ def test_the_gradient_of_a_transposed_weight_needs_no_transposing():
     x, w = fg.input("x", ("batch", 19)), fg.parameter(normal(33, 19))
     graph, feed = fg.Graph(fg.grad(fg.sum(fg.sin(x @ w.T)), w)), normal(200, 19).astype("float64")
     assert_close(graph.compile()(feed), np.cos(feed @ normal(33, 19).T).T @ feed)
-    assert "copy" not in {each.op for kernel in plan_of(graph).kernels for each in kernel.body}
+    assert "copy" not in {each.op.name for kernel, _ in plan_of(graph).kernels for each in kernel.body}
 
 
 def test_long_float32_sums_keep_their_accuracy():
@@ -163,7 +163,7 @@ def test_long_float32_sums_keep_their_accuracy():
 
 def test_bias_and_relu_are_fused_into_the_matmul():
     kernels = plan_of(fg.mlp([48, 256, 128, 12], "relu", None)).kernels
-    assert [type(kernel) for kernel in kernels] == [Matmul] * 3
+    assert [type(kernel) for kernel, _ in kernels] == [Gemm] * 3
 
 
 def test_scratch_does_not_grow_with_the_batch_even_for_gradients():

@@ -11,7 +11,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fwdgraph as fg
-from fwdgraph.ir.node import Kind, Node, Op
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Kind, Op
 
 ROWS = np.array([[1, 2, 3], [4, 5, 6]], "float32")
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from fwdgraph.ir.order import ordered
-from fwdgraph.ir.sizes import Product, resolve
+from fwdgraph.ir.sizes import resolve
 
 ROUNDED = {"add", "subtract", "multiply", "divide", "sqrt", "cast"}
 APPROXIMATED = {"exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "erfc", "power"}
@@ -84,8 +84,15 @@ def scattered(x, positions, axis, shape):
     return result
 
 
-def _patches(x, axis, step, dilation, shape):
-    return np.take(x, step * np.arange(shape[axis - 1])[:, None] + dilation * np.arange(shape[axis]), axis)
+def _patches(x, axis, size, step, dilation):
+    first_places = np.arange(0, x.shape[axis] - dilation * (size - 1), step)
+    return np.take(x, first_places[:, None] + dilation * np.arange(size), axis)
+
+
+def _unslice(x, axis, start, step, length):
+    shape = list(x.shape)
+    shape[axis] = length
+    return scattered(x, start + step * np.arange(x.shape[axis]), axis, shape)
 
 
 MOVES = {
@@ -93,10 +100,8 @@ MOVES = {
     "transpose": np.transpose,
     "broadcast_to": np.broadcast_to,
     "concatenate": lambda *parts, axis: np.concatenate(parts, axis),
-    "slice": lambda x, axis, start, step, shape: np.take(x, start + step * np.arange(shape[axis]), axis),
-    "unslice": lambda x, axis, start, step, shape: scattered(
-        x, start + step * np.arange(x.shape[axis]), axis, shape
-    ),
+    "slice": lambda x, axis, start, step, length: np.take(x, start + step * np.arange(length), axis),
+    "unslice": _unslice,
     "patches": _patches,
 }
 
@@ -139,19 +144,19 @@ class Oracle(dict):
         attrs = dict(node.attrs)
         if "shape" in attrs:
             attrs["shape"] = tuple(resolve(size, self.sizes) for size in attrs["shape"])
-        if isinstance(attrs.get("start"), str | Product):
-            attrs["start"] = resolve(attrs["start"], self.sizes)
+        for key in attrs.keys() & {"start", "length", "size"}:
+            attrs[key] = resolve(attrs[key], self.sizes)
         if node.op in ("constant", "parameter"):
             return attrs["value"], 0
         if node.op in MOVES:
             return [MOVES[node.op](*arrays, **attrs) for arrays in zip(*operands)]
         return getattr(self, f"_{node.op}", self._elementwise)(node, *operands, **attrs)
 
-    def _size(self, node, shape, dtype):
-        return np.array(shape[0], dtype), 0
+    def _size(self, node, size, dtype):
+        return np.array(size, dtype), 0
 
-    def _arange(self, node, shape):
-        return np.arange(shape[0]), 0
+    def _arange(self, node, size):
+        return np.arange(size), 0
 
     def _where(self, node, condition, a, b):
         value, bound = (np.where(condition.value, *pair) for pair in zip(a, b))
@@ -226,7 +231,8 @@ class Oracle(dict):
         terms = math.prod(x.value.shape[each] for each in axis)
         return self._summed(node, np.asarray(value), spread, size, terms, [x])
 
-    def _scatter_add(self, node, x, indices, axis, shape):
+    def _scatter_add(self, node, x, indices, axis, length):
+        shape = [resolve(size, self.sizes) for size in node.shape]
         value, spread, size = (
             scattered(each, indices.value, axis, shape) for each in (*x, finite_size(x.value))
         )
@@ -267,11 +273,11 @@ class Oracle(dict):
         bound = unknown_where(close | np.isinf(x.bound).any(axis, keepdims=True), 0)
         return (best, bound) if keepdims else (best.squeeze(axis), bound.squeeze(axis))
 
-    def _check_indices(self, node, indices, shape, wrap):
+    def _check_indices(self, node, indices, size, wrap):
         positions = indices.value.astype(float)
-        if ((positions < -shape[0] * wrap) | (positions >= shape[0])).any():
+        if ((positions < -size * wrap) | (positions >= size)).any():
             raise Refused
-        return (positions % max(shape[0], 1)).astype(np.int64), indices.bound
+        return (positions % max(size, 1)).astype(np.int64), indices.bound
 
     def _take(self, node, x, indices, axis):
         value, bound = (np.take(each, indices.value, axis) for each in x)

@@ -3,7 +3,7 @@
 import fwdgraph as fg
 from fwdgraph.ir.sizes import factors, product
 from fwdgraph.ops import activations
-from fwdgraph.ops.movement import patches
+from fwdgraph.ops.slices import patches
 
 WIDTHS = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 33, 65]
 WIDE = [32, 40, 64, 65, 100, 127, 128, 129, 200, 300, 784]

@@ -11,7 +11,7 @@ import pytest
 from case_format import example
 from op_cases import CASES
 from processes import cap_memory, in_new_process, linux_only, scaled
-from test_saving import VERSION_1, contents, slots, write
+from saved_files import VERSION_1, contents, slots, write
 
 import fwdgraph as fg
 

@@ -15,7 +15,7 @@ from random_graph_checks import CHECKS, check, check_gradients, compare
 from random_graphs import campaign
 
 import fwdgraph as fg
-from fwdgraph.ir.node import OPS
+from fwdgraph.ir.op import OPS
 from fwdgraph.ir.order import ordered
 
 examples = st.randoms(use_true_random=False).map(Example)

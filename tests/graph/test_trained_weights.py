@@ -111,7 +111,7 @@ def test_new_weights_are_packed_into_the_plan_that_is_there(monkeypatch):
     y = x @ (W / fg.sqrt(fg.sum(W * W))).T
     graph = fg.Graph([y, -y])
     first, part = graph.compile(), graph.with_outputs(y).compile()
-    monkeypatch.delattr(planner, "lowered")
+    monkeypatch.delattr(planner, "run_passes")
     tuned = graph.with_parameters({"W": matrix(2)})
     for predict, seed in ((tuned.compile(), 2), (first, 1)):
         assert_allclose(predict(X)[0], X @ matrix(seed).T / np.linalg.norm(matrix(seed)))

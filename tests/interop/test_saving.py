@@ -1,11 +1,9 @@
 """graph.save and fg.load with the library's own format."""
 
 import copy
-import json
 import os
 import pickle
 import random
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,44 +11,19 @@ import safetensors.numpy
 from case_format import assert_outputs
 from op_cases import CASES, example
 from processes import modules_loaded_by
+from saved_files import VERSION_1, contents, reloaded, slots, with_gradients, write
 
 import fwdgraph as fg
-from fwdgraph.interop.saved import checksum
 from fwdgraph.interop.saved.vocabulary import BUILDERS
-from fwdgraph.ir.node import OPS
+from fwdgraph.ir.op import OPS
 from fwdgraph.ir.order import with_bodies
 
-VERSION_1 = Path(__file__).parents[1] / "files" / "version_1.safetensors"
 NAMES = ["onnx::Gemm_0", "<a> <b>", "w\\", 'a"b&c', "隠れ層", "__metadata__", "#0", "#1", "\ud800\n"]
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "m.safetensors"
-
-
-def outline(graph):
-    def name(nodes):
-        return [graph.name_of(node) for node in nodes]
-
-    rows = [(x.op, x.given_name, x.shape, x.dtype, x.scope, name(x.inputs)) for x in graph.nodes]
-    return rows, name(graph.nodes), name(graph.inputs), name(graph.outputs)
-
-
-def reloaded(graph, path, *feeds):
-    """The graph from its file, which must have the same nodes and give the same bits."""
-    loaded = fg.load(graph.save(path))
-    assert outline(loaded) == outline(graph)
-    for found, expected in zip(loaded.forward(*feeds).outputs, graph.forward(*feeds).outputs):
-        np.testing.assert_array_equal(found, expected, strict=True)
-    return loaded
-
-
-def with_gradients(graph):
-    outputs = [y for y in graph.outputs if y.dtype.kind == "f"]
-    targets = [x for x in graph.inputs if x.dtype.kind == "f"]
-    gradients = fg.grad(sum(fg.sum(y * y) for y in outputs), targets) if outputs and targets else ()
-    return graph.with_outputs([*graph.outputs, *gradients], graph.inputs)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
@@ -180,18 +153,6 @@ def test_a_file_of_version_1_gives_the_values_that_it_was_saved_with():
     np.testing.assert_allclose(gradient.output, stored["dW"], rtol=1e-4)
 
 
-def contents(path):
-    with safetensors.safe_open(path, "numpy") as file:
-        return json.loads(file.metadata()["fwdgraph"]), safetensors.numpy.load_file(path)
-
-
-def write(path, description, tensors):
-    text = json.dumps({**description, "crc32": "00000000"})
-    text = json.dumps({**description, "crc32": checksum(text, tensors)})
-    safetensors.numpy.save_file(tensors, path, {"fwdgraph": text})
-    return path
-
-
 def test_other_files_are_clear_errors(path):
     description, tensors = contents(VERSION_1)
     for make, words in [
@@ -255,13 +216,6 @@ def test_a_record_that_would_reach_outside_its_memory_is_refused(path, record, w
     write(path, {**description, "nodes": [*description["nodes"], record], "outputs": [2]}, {})
     with pytest.raises(fg.ModelError, match=words):
         fg.load(path)
-
-
-def slots(value):
-    """Every (container, key) in some JSON."""
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        yield value, key
-        yield from slots(value[key])
 
 
 def test_a_changed_description_is_refused_or_gives_the_shapes_that_it_declares(path):

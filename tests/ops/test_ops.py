@@ -6,7 +6,7 @@ from case_format import FLOATS, WIDTHS, assert_outputs, example
 from op_cases import CASES, FAMILIES
 
 import fwdgraph as fg
-from fwdgraph.ir.node import OPS
+from fwdgraph.ir.op import OPS
 from fwdgraph.ir.order import with_bodies
 
 

@@ -6,7 +6,7 @@ from layer_cases import LAYER_CASES
 from scipy import special
 
 import fwdgraph as fg
-from fwdgraph.ops.movement import patches
+from fwdgraph.ops.slices import patches
 
 __all__ = ["CASES", "FAMILIES", "example"]
 

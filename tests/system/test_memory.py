@@ -44,7 +44,7 @@ def run_between_guards(graph, target, examples):
     for at_end in (False, True):
         with patch.object(memory, "aligned_bytes", lambda n, end=at_end: guarded(np.zeros(n, "u1"), end)):
             compiled = graph.compile(target=target).__self__
-        compiled.set_word(Slot.SCRATCH_BYTES, 0)  # scratch then comes from Python's checking allocator
+        compiled.context[Slot.SCRATCH_BYTES] = 0  # scratch then comes from Python's checking allocator
         for feeds, expected in examples:
             outputs = [np.zeros(array.shape, node.dtype) for node, array in zip(graph.outputs, expected)]
             arrays = [guarded(array, at_end) for array in (*feeds, *outputs)]

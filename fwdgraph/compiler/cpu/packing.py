@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fwdgraph.compiler.kernels import B
 from fwdgraph.compiler.memory import Layout, aligned_bytes, bytes_of
 from fwdgraph.compiler.passes.rewrite import formula_of
-from fwdgraph.eager.prepared import Schedule
+from fwdgraph.compiler.schedules import GemmSchedule, Schedule
+from fwdgraph.eager.prepared import PreparedPass
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import resolve
@@ -19,7 +21,7 @@ _BYTES_COMPUTED_AT_ONCE = 1 << 22
 
 
 class Panels(NamedTuple):
-    """A matrix's columns, `width` at a time, which a matmul reads from start to end."""
+    """A matrix's columns, `width` at a time, which a GEMM reads from start to end."""
 
     width: int
     lanes: int  # the last panel is padded to whole vectors
@@ -44,20 +46,23 @@ class Packing:
         self._layout = Layout()
         self._places: dict[tuple[Node, Panels | None], int] = {}
         self._assumed_finite: set[Node] = set()
-        self._schedules: dict[int, Schedule] = {}
+        self._formulas: dict[int, PreparedPass] = {}
 
     @property
     def size(self) -> int:
         return self._layout.size
 
-    def place(self, node: Node, panels: Panels | None, *, finite: bool) -> int:
-        """The offset of the node's value. With `finite`, the code is only right if all of it is finite."""
+    def place(self, node: Node, operand: int, schedule: Schedule) -> int:
+        """The offset of the node's value, in the form that this operand of a kernel needs."""
+        panels = None
+        if isinstance(schedule, GemmSchedule) and operand == B:
+            panels = Panels(schedule.nr, schedule.lanes) if schedule.packed else None
+            if schedule.sparse:
+                self._assumed_finite.add(node)
         size = resolve(bytes_of(node), {})
         if panels:
             columns = resolve(node.shape[-1], {})
             size = size // columns * panels.columns_held(columns)
-        if finite:
-            self._assumed_finite.add(node)
         self._places[node, panels] = self._layout.place((node, panels), size)
         return self._places[node, panels]
 
@@ -68,11 +73,11 @@ class Packing:
         # A few at a time, since a formula such as a convolution's reordered kernels makes a copy.
         for part, group in groupby(self._places.items(), lambda item: item[1] // _BYTES_COMPUTED_AT_ONCE):
             places = list(group)
-            if part not in self._schedules:
-                self._schedules[part] = Schedule(
+            if part not in self._formulas:
+                self._formulas[part] = PreparedPass(
                     [formula_of(node) for (node, _), _ in places], weights.keys()
                 )
-            values = self._schedules[part].run(dict(weights), {})
+            values = self._formulas[part].run(dict(weights), {})
             for (node, panels), offset in places:
                 value = np.asarray(values[formula_of(node)])
                 if node in self._assumed_finite and not np.isfinite(value.sum()):

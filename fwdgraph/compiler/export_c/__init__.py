@@ -17,16 +17,15 @@ from fwdgraph.compiler.plan import ALIGNMENT
 from fwdgraph.compiler.runtime import engine
 from fwdgraph.compiler.target import Target, all_targets, choose
 from fwdgraph.errors import ModelError
+from fwdgraph.files import Parts, replacing
 from fwdgraph.graph.graph import Graph
-from fwdgraph.interop.storage import Parts, replacing
 
 MOST_WEIGHT_BYTES = 2_000_000_000  # code reaches its constants by 32-bit offsets
 _SIGN = b"Made by fwdgraph"
 _EARLIER_SIGN = b"<string>\0"  # the name of the source in the object files of the first release
 
 
-def export_c(graph: Graph, path: str | os.PathLike[str], *, target: str = "host") -> tuple[Path, Path]:
-    """Write PATH.o, weights included, and PATH.h, and return both. Their name starts each function's."""
+def export_c(graph: Graph, path: str | os.PathLike[str], target: str) -> tuple[Path, Path]:
     base = Path(path).expanduser()
     if base.name in ("", "..") or os.fspath(path).endswith(("/", os.sep)):
         raise ModelError(f"cannot export to {os.fspath(path)!r}: end the path in a name, as in build/policy")

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from fwdgraph.compiler.cpu.emit.c_function import Status
-from fwdgraph.compiler.plan import MOST_TILE_BYTES, ROWS, Plan
+from fwdgraph.compiler.plan import FULL_TILE, MOST_TILE_BYTES, Plan
 from fwdgraph.compiler.target import Target
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import DType
@@ -70,7 +70,7 @@ def header(graph: Graph, plan: Plan, target: Target, prefix: str) -> str:
         statuses="\n".join(f"#define FWDGRAPH_{status.name} {status.value}" for status in Status),
         size_parameters=", ".join(f"int64_t {each}" for each in sizes.values()) or "void",
         macro=f"{prefix.upper()}_SCRATCH_BYTES({', '.join(sizes.values())})",
-        scratch=_c_sum(plan.scratch_bytes, {**sizes, ROWS: _rows_in_tile(plan, sizes)}),
+        scratch=_c_sum(plan.scratch_bytes, {**sizes, FULL_TILE: _rows_in_tile(plan, sizes)}),
         parameters="\n".join(f"    {line}" for line in parameters),
     )
 

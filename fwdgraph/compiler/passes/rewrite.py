@@ -11,36 +11,52 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.compiler.passes.views import AS_MATRIX, Views
+from fwdgraph.compiler.passes.views import IM2COL, Views
 from fwdgraph.ir.arrays import BOOL, FLOAT32, FLOAT64, INT64
-from fwdgraph.ir.node import Kind, Node, Op
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Kind, Op, Zeros
 from fwdgraph.ir.sizes import Size, broadcast, free_names, product
 from fwdgraph.ops import reductions
-from fwdgraph.ops.elementwise import cast, equal, sqrt, to_dtype, where
-from fwdgraph.ops.indexing import take
-from fwdgraph.ops.leaves import CONSTANT, PARAMETER, arange, constant, count
+from fwdgraph.ops.core import matmul
+from fwdgraph.ops.counts import arange, count
+from fwdgraph.ops.elementwise import cast, divide, equal, multiply, power, sqrt, to_dtype, where
+from fwdgraph.ops.indexing import check_indices, scatter_add, take
+from fwdgraph.ops.labels import label
+from fwdgraph.ops.leaves import CONSTANT, PARAMETER, constant
 from fwdgraph.ops.movement import broadcast_to, reshape, swap_last_axes, to_shape, transpose
 from fwdgraph.ops.reductions import is_long_float32_sum
+from fwdgraph.ops.slices import patches, unslice
 
-_COPY = Op("copy", Kind.ELEMENTWISE, lambda x: x)
-_REQUIRE = Op("require", Kind.ELEMENTWISE)
+COPY = Op("copy", Kind.ELEMENTWISE, lambda x: x, zeros=Zeros.AS_IN_OPERAND)
+REQUIRE = Op("require", Kind.ELEMENTWISE, can_fail=lambda node: True)
+UNSLICES = Op("unslices", Kind.MOVEMENT, adds_terms=True)  # a sum of several
 _FOLDED = Op("folded", Kind.LEAF)
-_UNSLICES = Op("unslice", Kind.MOVEMENT)  # a sum of them
+
+Rule = Callable[[Node, Views], Node | None]
+_RULES: dict[Op, Rule] = {}
+
+
+def _rewrites(*ops: Any) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        _RULES.update({op.operation: rule for op in ops})
+        return rule
+
+    return register
 
 
 def copy(x: Node) -> Node:
     """`x` in a C-ordered array of its own."""
-    return Node(_COPY, (x,), x.shape, x.dtype)
+    return Node(COPY, (x,), x.shape, x.dtype)
 
 
 def require(x: Node, condition: Node) -> Node:
     """`x`, but the whole call fails unless `condition`, of the same shape, holds everywhere."""
-    return Node(_REQUIRE, (x, condition), x.shape, x.dtype)
+    return Node(REQUIRE, (x, condition), x.shape, x.dtype)
 
 
 def is_known(node: Node) -> bool:
     """Whether the node is a constant, a weight that stays as it is, or computed from those alone."""
-    return node.operation in (CONSTANT, PARAMETER, _FOLDED)
+    return node.is_a(CONSTANT, PARAMETER, _FOLDED)
 
 
 def folded(node: Node) -> Node:
@@ -54,24 +70,17 @@ def formula_of(known: Node) -> Node:
     return formula
 
 
-def may_fail(node: Node) -> bool:
-    """An index may be out of range, an integer's power negative, and an axis empty for an extreme."""
-    if node.kind is Kind.REDUCE and node.op != "sum":
-        return bool(free_names(node.inputs[0].shape[axis] for axis in node.attrs["axis"]))
-    return node.op == "check_indices" or (node.op, node.dtype.kind) == ("power", "i")
-
-
 def number_in(node: Node) -> Any:
     """The number that a constant of one element holds, or None. A weight is never taken for a number."""
-    return node.attrs["value"].item() if node.operation is CONSTANT and product(node.shape) == 1 else None
+    return node.attrs["value"].item() if node.is_a(CONSTANT) and node.size == 1 else None
 
 
 def rewritten(node: Node, views: Views) -> Node | None:
-    rule = None if node.operation is AS_MATRIX else _RULES.get(node.op)
+    rule = _RULES.get(node.operation)
     better = rule(node, views) if rule else None
-    if better is None and node.kind is Kind.ELEMENTWISE and node.operation not in (_COPY, _REQUIRE):
-        moved = _before_movement(node)
-        return _in_one_order(node, views) if moved is None else moved
+    if better is None and node.kind is Kind.ELEMENTWISE and not node.is_a(COPY, REQUIRE):
+        moved = _hoisted_above_views(node)
+        return _with_transposes_copied(node, views) if moved is None else moved
     return better
 
 
@@ -79,13 +88,13 @@ def _with_inputs(node: Node, inputs: Sequence[Node]) -> Node:
     return replace(node, inputs=tuple(inputs), shape=broadcast(*(each.shape for each in inputs)))
 
 
-def _before_movement(node: Node) -> Node | None:
+def _hoisted_above_views(node: Node) -> Node | None:
     """Compute first and move afterwards, so that the op reads contiguous memory and can join its producer."""
-    if any(each.op == "broadcast_to" for each in node.inputs):
-        plain = [each.inputs[0] if each.op == "broadcast_to" else each for each in node.inputs]
+    if any(each.is_a(broadcast_to) for each in node.inputs):
+        plain = [each.inputs[0] if each.is_a(broadcast_to) else each for each in node.inputs]
         return broadcast_to(_with_inputs(node, plain), node.shape)
-    moved = [each for each in node.inputs if each.op in ("reshape", "transpose") and each.shape == node.shape]
-    if not moved or moved[0].inputs[0].op == "patches":  # windows repeat elements, and have no producer
+    moved = [each for each in node.inputs if each.is_a(reshape, transpose) and each.shape == node.shape]
+    if not moved or moved[0].inputs[0].is_a(patches):  # windows repeat elements, and have no producer
         return None
     first, source = moved[0], moved[0].inputs[0]
     inputs = []
@@ -94,17 +103,17 @@ def _before_movement(node: Node) -> Node | None:
             inputs.append(each.inputs[0])
         elif product(each.shape) == 1 and (is_known(each) or not each.shape):
             inputs.append(to_shape(each, ()))
-        elif first.op == "transpose" and (is_known(each) or each.shape != node.shape):
+        elif first.is_a(transpose) and (is_known(each) or each.shape != node.shape):
             padded = to_shape(each, (1,) * (node.ndim - each.ndim) + each.shape)
             inputs.append(transpose(padded, np.argsort(first.attrs["axes"])))
-        elif first.op == "reshape" and each.shape == source.shape[-1:] == node.shape[-1:] and node.ndim > 1:
+        elif first.is_a(reshape) and each.shape == source.shape[-1:] == node.shape[-1:] and node.ndim > 1:
             inputs.append(each)
         else:
             return None
     return replace(first, inputs=(_with_inputs(node, inputs),), dtype=node.dtype)
 
 
-def _in_one_order(node: Node, views: Views) -> Node | None:
+def _with_transposes_copied(node: Node, views: Views) -> Node | None:
     """A transposed operand is first turned in registers, which beats gathering its elements one by one."""
     in_order = (views[each].strides[-1:] == (1,) for each in node.inputs)
     if not (any(in_order) and any(views[each].is_transposed for each in node.inputs)):
@@ -112,25 +121,28 @@ def _in_one_order(node: Node, views: Views) -> Node | None:
     return _with_inputs(node, [copy(each) if views[each].is_transposed else each for each in node.inputs])
 
 
-def _unless_idle(node: Node, views: Views) -> Node | None:
+@_rewrites(cast, broadcast_to)
+def _without_effect(node: Node, views: Views) -> Node | None:
     x = node.inputs[0]
     return x if (x.shape, x.dtype) == (node.shape, node.dtype) else None
 
 
+@_rewrites(reshape)
 def _reshape(node: Node, views: Views) -> Node | None:
     (x,) = node.inputs
     if x.shape == node.shape:
         return x
-    if x.op == "reshape":
+    if x.is_a(reshape):
         return reshape(x.inputs[0], node.shape)
     return reshape(copy(x), node.shape) if views[x].reshaped(node.shape) is None else None
 
 
+@_rewrites(transpose)
 def _transpose(node: Node, views: Views) -> Node | None:
     (x,), axes = node.inputs, node.attrs["axes"]
-    if x.op == "transpose":
+    if x.is_a(transpose):
         return transpose(x.inputs[0], [x.attrs["axes"][axis] for axis in axes])
-    if x.op == "matmul" and list(axes) == [1, 0] and views[x.inputs[0]].is_transposed:
+    if x.is_a(matmul) and list(axes) == [1, 0] and views[x.inputs[0]].is_transposed:
         return swap_last_axes(x.inputs[1]) @ swap_last_axes(x.inputs[0])  # the gradient of W in x @ W.T
     return x if list(axes) == sorted(axes) else None
 
@@ -138,29 +150,36 @@ def _transpose(node: Node, views: Views) -> Node | None:
 def summed_unslices(node: Node) -> Node | None:
     """The gradients of many slices go into one array, and not each into zeros of its own."""
     a, b = node.inputs
-    if not (a.op == b.op == "unslice" and a.shape == b.shape and a.attrs["axis"] == b.attrs["axis"]):
+    if not (
+        a.is_a(unslice, UNSLICES)
+        and b.is_a(unslice, UNSLICES)
+        and a.shape == b.shape
+        and a.attrs["axis"] == b.attrs["axis"]
+    ):
         return None
     attrs = {"axis": a.attrs["axis"], "places": places_in(a) + places_in(b)}
-    return Node(_UNSLICES, a.inputs + b.inputs, node.shape, node.dtype, attrs)
+    return Node(UNSLICES, a.inputs + b.inputs, node.shape, node.dtype, attrs)
 
 
-def places_in(unslice: Node) -> tuple[tuple[Size, int], ...]:
+def places_in(node: Node) -> tuple[tuple[Size, int], ...]:
     """The start and the step of each operand."""
-    attrs = unslice.attrs
+    attrs = node.attrs
     return tuple(attrs["places"]) if "places" in attrs else ((attrs["start"], attrs["step"]),)
 
 
+@_rewrites(patches)
 def _patches(node: Node, views: Views) -> Node | None:
     """Windows read each element several times, so it pays to put the elements in order first."""
     (x,) = node.inputs
-    return replace(node, inputs=(copy(x),)) if x.op == "transpose" and views[x].is_transposed else None
+    return replace(node, inputs=(copy(x),)) if x.is_a(transpose) and views[x].is_transposed else None
 
 
+@_rewrites(multiply, divide)
 def _by_one(node: Node, views: Views) -> Node | None:
     a, b = node.inputs
     if number_in(b) == 1 and a.shape == node.shape:
         return a
-    return b if node.op == "multiply" and number_in(a) == 1 and b.shape == node.shape else None
+    return b if node.is_a(multiply) and number_in(a) == 1 and b.shape == node.shape else None
 
 
 _POWERS: dict[float, Callable[[Node], Node]] = {
@@ -174,6 +193,7 @@ _POWERS: dict[float, Callable[[Node], Node]] = {
 }
 
 
+@_rewrites(power)
 def _power(node: Node, views: Views) -> Node | None:
     base, exponent = node.inputs
     number = number_in(exponent)
@@ -182,6 +202,7 @@ def _power(node: Node, views: Views) -> Node | None:
     return None
 
 
+@_rewrites(matmul)
 def _matmul(node: Node, views: Views) -> Node | None:
     a, b = node.inputs
     if node.dtype == BOOL:
@@ -192,38 +213,43 @@ def _matmul(node: Node, views: Views) -> Node | None:
         return to_dtype(reductions.sum(a * swap_last_axes(b), -1, keepdims=True), node.dtype)
     if views[b].strides[-1] != 1 and 0 not in b.shape:
         return a @ copy(b)
-    windows = _uncopied(a, views) if node.ndim == 2 and 0 not in a.shape else None
+    windows = _as_im2col(a, views) if node.ndim == 2 and 0 not in a.shape else None
     return None if windows is None else replace(node, inputs=(windows, b))
 
 
-def _uncopied(matrix: Node, views: Views) -> Node | None:
+def _as_im2col(matrix: Node, views: Views) -> Node | None:
     """A matrix that is gathered from contiguous runs, such as a convolution's windows, as they lie."""
-    if matrix.op != "reshape" or matrix.inputs[0].operation is not _COPY:
+    if not matrix.is_a(reshape) or not matrix.inputs[0].is_a(COPY):
         return None
     (x,) = matrix.inputs[0].inputs
     splits = [at for at in range(x.ndim) if product(x.shape[at:]) == matrix.shape[1]]
     steps = [stride for size, stride in zip(x.shape, views[x].strides) if size != 1]
     if not splits or free_names(x.shape[1:]) or steps[-1:] != [1] or free_names(matrix.shape[1:]):
         return None
-    return Node(AS_MATRIX, (x,), matrix.shape, x.dtype, {"shape": matrix.shape, "row_axes": splits[0]})
+    return Node(IM2COL, (x,), matrix.shape, x.dtype, {"shape": matrix.shape, "row_axes": splits[0]})
 
 
+@_rewrites(reductions.sum, reductions.max, reductions.min)
 def _reduction(node: Node, views: Views) -> Node | None:
     (x,) = node.inputs
     length = product(x.shape[axis] for axis in node.attrs["axis"])
     if length == 1:
         return to_shape(x, node.shape)
-    return _in_float64(node) if node.op == "sum" and is_long_float32_sum(node.dtype, length) else None
+    return (
+        _in_float64(node) if node.is_a(reductions.sum) and is_long_float32_sum(node.dtype, length) else None
+    )
 
 
 def _in_float64(node: Node) -> Node:
     return cast(replace(node, dtype=FLOAT64), FLOAT32)
 
 
+@_rewrites(scatter_add)
 def _scatter_add(node: Node, views: Views) -> Node | None:
     return _in_float64(node) if is_long_float32_sum(node.dtype, product(node.inputs[1].shape)) else None
 
 
+@_rewrites(reductions.argmax)
 def _argmax(node: Node, views: Views) -> Node:
     (x,), (axis,) = node.inputs, node.attrs["axis"]
     positions = reshape(arange(x.shape[axis]), (x.shape[axis], *(1,) * (-axis - 1)))
@@ -231,34 +257,16 @@ def _argmax(node: Node, views: Views) -> Node:
     return reductions.min(where(equal(x, x), ties, positions), axis, keepdims=node.attrs["keepdims"])
 
 
+@_rewrites(check_indices)
 def _check_indices(node: Node, views: Views) -> Node:
-    size = count(*node.attrs["shape"], dtype=INT64)
+    size = count(node.attrs["size"], dtype=INT64)
     indices = to_dtype(node.inputs[0], INT64)
     if node.attrs["wrap"] and node.inputs[0].dtype.kind == "i":
         indices = where(indices < 0, indices + size, indices)
     return require(indices, (indices >= 0) * (indices < size))
 
 
+@_rewrites(label)
 def _label(node: Node, views: Views) -> Node:
     characters = np.array(node.attrs["names"])[:, None].view(np.uint32)
     return take(constant(characters), node.inputs[0], axis=0)
-
-
-_RULES: dict[str, Callable[[Node, Views], Node | None]] = {
-    "cast": _unless_idle,
-    "broadcast_to": _unless_idle,
-    "reshape": _reshape,
-    "transpose": _transpose,
-    "patches": _patches,
-    "multiply": _by_one,
-    "divide": _by_one,
-    "power": _power,
-    "matmul": _matmul,
-    "sum": _reduction,
-    "max": _reduction,
-    "min": _reduction,
-    "scatter_add": _scatter_add,
-    "argmax": _argmax,
-    "check_indices": _check_indices,
-    "label": _label,
-}

@@ -1,4 +1,4 @@
-"""From a graph to bare primitives: open the composites, share equal nodes, fold constants, rewrite."""
+"""From a graph to bare primitives: open the composites, CSE, fold constants, rewrite."""
 
 from __future__ import annotations
 
@@ -6,24 +6,26 @@ from collections import Counter
 from collections.abc import Container, Hashable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from fwdgraph.compiler.passes.rewrite import (
     copy,
     folded,
     is_known,
-    may_fail,
-    number_in,
     rewritten,
     summed_unslices,
 )
 from fwdgraph.compiler.passes.views import Views
+from fwdgraph.eager.folding import folded_value, is_foldable
 from fwdgraph.errors import GraphError
 from fwdgraph.ir.arrays import read_only
-from fwdgraph.ir.node import Kind, Node
+from fwdgraph.ir.cse import expression_key
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Kind
 from fwdgraph.ir.order import ordered
-from fwdgraph.ir.sizes import free_names, product, resolve
-from fwdgraph.ops.leaves import CONSTANT, INPUT, stand_in
+from fwdgraph.ir.sizes import resolve
+from fwdgraph.ops.elementwise import add
+from fwdgraph.ops.labels import label
+from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
+from fwdgraph.ops.movement import broadcast_to
 
 _FREELY_FOLDED_ELEMENTS = 1 << 20
 
@@ -65,22 +67,21 @@ class Simplifier:
             return self.simple[node.body]
         if node in self._given:
             return stand_in(node)
-        if is_known(node) and number_in(node) is None:
+        if node.is_a(PARAMETER):
             return node
-        if node.operation is INPUT:
+        if node.is_a(INPUT):
             raise GraphError(f"input {node.name!r} is not an input of the graph")
-        if node.operation is CONSTANT:
-            return self._shared.setdefault((node.dtype, node.shape, node.attrs["value"].tobytes()), node)
-        inputs = tuple(self.simple[each] for each in node.inputs)
-        key = (node.op, node.dtype, inputs, tuple(node.attrs.items()))
+        if node.inputs:
+            node = replace(node, inputs=tuple(self.simple[each] for each in node.inputs))
+        key = expression_key(node)
         if key not in self._shared:
-            self._shared[key] = self._improved(replace(node, inputs=inputs))
+            self._shared[key] = node if is_known(node) else self._improved(node)
         return self._shared[key]
 
     def _improved(self, node: Node) -> Node:
         if (leaf := _as_leaf(node)) is not None:
             return self._simplify(leaf)
-        may_merge = node.op == "add" and self._reused.isdisjoint(node.inputs)
+        may_merge = node.is_a(add) and self._reused.isdisjoint(node.inputs)
         if may_merge and (summed := summed_unslices(node)) is not None:
             return summed
         better = rewritten(node, self.views)
@@ -89,20 +90,15 @@ class Simplifier:
 
 def _as_leaf(node: Node) -> Node | None:
     """The node as a leaf, if its value needs no input and takes no great room."""
-    compute, elements = node.operation.compute, product(node.shape)
-    if compute is None or not all(map(is_known, node.inputs)) or node.op in ("broadcast_to", "label"):
+    if node.operation.compute is None or not (is_foldable(node) and all(map(is_known, node.inputs))):
         return None
-    if not isinstance(elements, int) or free_names(node.attrs.get("shape", ())):
+    elements, *given = (resolve(each.size, {}) for each in (node, *node.inputs))
+    if node.is_a(broadcast_to, label) or elements > _FREELY_FOLDED_ELEMENTS + sum(given):
         return None
-    if elements > _FREELY_FOLDED_ELEMENTS + sum(resolve(product(each.shape), {}) for each in node.inputs):
-        return None
-    if any(each.operation is not CONSTANT for each in node.inputs):
-        return None if may_fail(node) else folded(node)
+    if not all(each.is_a(CONSTANT) for each in node.inputs):
+        return None if node.operation.can_fail(node) else folded(node)
     try:
-        with np.errstate(all="ignore"):
-            value = np.asarray(
-                compute(*(each.attrs["value"] for each in node.inputs), **node.attrs), node.dtype
-            )
+        value = folded_value(node)
     except ValueError:  # such as an index out of range: calls will fail, with the node's name
         return None
     return Node(CONSTANT, (), node.shape, node.dtype, {"value": read_only(value)})

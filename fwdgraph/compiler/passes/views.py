@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from fwdgraph.compiler.plan import Sum, added
-from fwdgraph.ir.node import Kind, Node, Op
-from fwdgraph.ir.sizes import Shape, Size, product, quotient, replace_axis
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import OPS, Op
+from fwdgraph.ir.sizes import Shape, Size, Sum, added, product, quotient, replace_axis
 
-VIEW_OPS = frozenset(["reshape", "transpose", "slice", "broadcast_to", "patches"])
-
-AS_MATRIX = Op("reshape", Kind.MOVEMENT)
-"""A reshape that strides cannot express. Its view keeps the old axes, and only a matmul may read it."""
+IM2COL = replace(OPS["reshape"], name="im2col", compute=None, gradient=None)
+"""A reshape to a matrix that strides cannot express. Its view keeps the old axes, for a GEMM to walk."""
 
 
 def compact_strides(shape: Shape) -> Shape:
@@ -60,7 +59,21 @@ class View(NamedTuple):
         strides = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides))
         return self._replace(shape=shape, strides=(0,) * (len(shape) - len(strides)) + strides)
 
-    def window(self, axis: int, start: Size, step: int, length: Size) -> View:
+    def with_new_axis(self, axis: int) -> View:
+        """With an axis of 1 that is `axis` of the result, counted from the end."""
+        at = len(self.shape) + axis + 1
+        shape, strides = self.shape, self.strides
+        return self._replace(shape=(*shape[:at], 1, *shape[at:]), strides=(*strides[:at], 0, *strides[at:]))
+
+    def with_last_axes_swapped(self) -> View:
+        rank = len(self.shape)
+        return self.transposed((*range(rank - 2), rank - 1, rank - 2))
+
+    def transposed(self, axes: Sequence[int]) -> View:
+        shape, strides = (tuple(sizes[axis] for axis in axes) for sizes in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
+
+    def sliced(self, axis: int, start: Size, step: int, length: Size) -> View:
         stride = self.strides[axis]
         return View(
             self.base,
@@ -91,25 +104,30 @@ class Views(dict[Node, View]):
     """The view of each node, worked out when first asked for."""
 
     def __missing__(self, node: Node) -> View:
-        self[node] = self._moved(node, self[node.inputs[0]]) if node.op in VIEW_OPS else View.of_whole(node)
+        if node.operation.is_view:
+            self[node] = _VIEWS[node.operation](self[node.inputs[0]], node)
+        else:
+            self[node] = View.of_whole(node)
         return self[node]
 
-    @staticmethod
-    def _moved(node: Node, source: View) -> View:
-        attrs = node.attrs
-        if node.operation is AS_MATRIX:
-            return source
-        if node.op == "broadcast_to":
-            return source.broadcast(node.shape)
-        if node.op == "slice":
-            return source.window(attrs["axis"], attrs["start"], attrs["step"], node.shape[attrs["axis"]])
-        if node.op == "transpose":
-            strides = tuple(source.strides[axis] for axis in attrs["axes"])
-        elif node.op == "patches":
-            steps = (product([source.strides[attrs["axis"]], attrs[each]]) for each in ("step", "dilation"))
-            strides = replace_axis(source.strides, attrs["axis"], *steps)
-        else:
-            reshaped = source.reshaped(node.shape)
-            assert reshaped is not None, "a rewrite copies what cannot be reshaped in place"
-            return reshaped
-        return source._replace(shape=node.shape, strides=strides)
+
+def _reshaped(source: View, node: Node) -> View:
+    view = source.reshaped(node.shape)
+    assert view is not None, "a rewrite copies what cannot be reshaped in place"
+    return view
+
+
+def _patches(source: View, node: Node) -> View:
+    axis = node.attrs["axis"]
+    steps = (product([source.strides[axis], node.attrs[each]]) for each in ("step", "dilation"))
+    return source._replace(shape=node.shape, strides=replace_axis(source.strides, axis, *steps))
+
+
+_VIEWS: dict[Op, Callable[[View, Node], View]] = {
+    IM2COL: lambda source, node: source,
+    OPS["reshape"]: _reshaped,
+    OPS["transpose"]: lambda source, node: source.transposed(node.attrs["axes"]),
+    OPS["broadcast_to"]: lambda source, node: source.broadcast(node.shape),
+    OPS["slice"]: lambda source, node: source.sliced(**node.attrs),
+    OPS["patches"]: _patches,
+}

@@ -14,6 +14,7 @@ import llvmlite
 import platformdirs
 from llvmlite import ir
 
+import fwdgraph
 from fwdgraph.compiler.cpu.emit.c_function import emit_allocating_function, emit_c_functions
 from fwdgraph.compiler.cpu.emit.program import emit_program
 from fwdgraph.compiler.plan import Plan
@@ -66,7 +67,8 @@ def _machine_code(write: Callable[[Plan, Target], str], plan: Plan, target: Targ
 
 @functools.cache
 def _compiler_version() -> tuple[str, str]:
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    """The whole package counts, since any of it may bear on the machine code."""
+    sources = b"".join(path.read_bytes() for path in sorted(Path(fwdgraph.__file__).parent.rglob("*.py")))
     return llvmlite.__version__, hashlib.sha256(sources).hexdigest()
 
 

@@ -13,14 +13,22 @@ import numpy as np
 
 from fwdgraph.compiler.runtime.ndarrays import CLEAN, WRITABLE, Field
 from fwdgraph.errors import CompileError
+from fwdgraph.ir.arrays import Array
 
 _FAST_CALL_WITH_KEYWORDS = 0x80 | 0x02
 _NEW_FROM_DESCR = 94  # its place in NumPy's table of C functions
 _FUNCTIONS = """
-    Py_IncRef Py_DecRef _Py_NoneStruct PyByteArray_AsString PyErr_NoMemory PyEval_RestoreThread
+    Py_IncRef Py_DecRef _Py_NoneStruct PyErr_NoMemory PyEval_RestoreThread
     PyEval_SaveThread PyFloat_FromDouble PyMem_RawFree PyMem_RawMalloc PyObject_GetAttr PyObject_Vectorcall
     PyTuple_GetItem PyTuple_New PyTuple_SetItem PyTuple_Size
 """
+
+
+class Owner:
+    """The `self` of a builtin. Native code finds its `context`, an array, at a fixed place."""
+
+    __slots__ = ("context",)
+    context: Array
 
 
 def _api(name: str, result: Any, *parameters: Any) -> Any:
@@ -49,11 +57,14 @@ def symbols() -> dict[str, int]:
 def _check_layout() -> None:
     probe = np.zeros((3, 5), ">f4")
     array, dtype = id(probe), id(probe.dtype)
+    owner = Owner()
+    owner.context = probe
     if not (
         sys.implementation.name == "cpython"
         and sys.byteorder == "little"
         and sys.maxsize > 2**32
         and not sysconfig.get_config_var("Py_GIL_DISABLED")
+        and _read(id(owner) + Field.CONTEXT) == array
         and _read(array + Field.TYPE) == id(np.ndarray)
         and _read(array + Field.DATA) == probe.ctypes.data
         and _read(array + Field.RANK, ctypes.c_int32) == 2
@@ -76,12 +87,14 @@ class MethodDef(ctypes.Structure):
     )
 
 
-def definition(name: bytes, function: int, doc: bytes | None = None) -> MethodDef:
-    return MethodDef(name, function, _FAST_CALL_WITH_KEYWORDS, doc)
+@functools.cache
+def _definition(name: str, address: int, doc: str) -> MethodDef:
+    """It is kept for good, since CPython still reads it while it frees a function."""
+    return MethodDef(name.encode(), address, _FAST_CALL_WITH_KEYWORDS, doc.encode(errors="replace"))
 
 
-def builtin(definition: int, owner: object) -> Callable[..., Any]:
-    """The function that the MethodDef at this address describes. It keeps `owner`, its `self`, alive."""
+def builtin(name: str, address: int, owner: Owner | None, doc: str = "") -> Callable[..., Any]:
+    """The native function at this address, as a builtin that keeps `owner`, its `self`, alive."""
     new = _api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    function: Callable[..., Any] = new(definition, owner, None)
+    function: Callable[..., Any] = new(ctypes.addressof(_definition(name, address, doc)), owner, None)
     return function

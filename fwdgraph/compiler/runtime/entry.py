@@ -15,13 +15,13 @@ from typing import Any
 
 from fwdgraph.compiler.cpu.emit.program import scratch_bytes, total_of
 from fwdgraph.compiler.cpu.emit.values import INT32, POINTER, Code, Index, Value, Variable
-from fwdgraph.compiler.plan import Plan, Region
+from fwdgraph.compiler.plan import OWN_BUFFERS, Plan
 from fwdgraph.compiler.runtime.ndarrays import Checker, Field
 from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
 
 
 class Slot(enum.IntEnum):
-    """The words in the bytearray that owns a builtin. The first three are the plan's `Region`s."""
+    """The words in the context of a builtin's owner. The first three are the plan's OWN_BUFFERS."""
 
     WEIGHTS = 0
     STATE = 1
@@ -43,8 +43,12 @@ def emit_entry_points(module: Any, plan: Plan) -> None:
     _emit_run_exactly(module, plan)
 
 
-def _word(words: Value, index: Index) -> Value:
-    return words.at(index, POINTER)
+def _word(context: Value, index: Index) -> Value:
+    return context.at(index, POINTER)
+
+
+def _context_of(owner: Value) -> Value:
+    return owner.at(Field.CONTEXT).load(POINTER).at(Field.DATA).load(POINTER)
 
 
 def _builtin(module: Any, name: str) -> Code:
@@ -66,9 +70,9 @@ def _gathered(arguments: Value, given: Index, plan: Plan) -> Value:
 def _emit_run_exactly(module: Any, plan: Plan) -> None:
     code = _builtin(module, "run_exactly")
     _, arguments, given, _ = code.arguments
-    words = code.call("PyByteArray_AsString", POINTER, arguments.load(POINTER))
+    context = _context_of(arguments.load(POINTER))
     result = code.call(
-        "attempt", POINTER, words, _gathered(_word(arguments, 1), given - 1, plan), sys.maxsize
+        "attempt", POINTER, context, _gathered(_word(arguments, 1), given - 1, plan), sys.maxsize
     )
     with code.when(result.equals(code.data("_Py_NoneStruct"))):
         code.call("Py_IncRef", None, result)
@@ -78,7 +82,7 @@ def _emit_run_exactly(module: Any, plan: Plan) -> None:
 def _emit_predict(module: Any, plan: Plan) -> None:
     code = _builtin(module, "predict")
     owner, arguments, given, keywords = code.arguments
-    words = code.call("PyByteArray_AsString", POINTER, owner)
+    context = _context_of(owner)
     objects = _gathered(arguments, given, plan)
     takes_out = len(plan.outputs) == 1 and not plan.can_fail  # a failure must not leave `out` half written
     unplaced = Variable((given > len(plan.inputs)).to(INT64))
@@ -88,14 +92,14 @@ def _emit_predict(module: Any, plan: Plan) -> None:
             unplaced.set(unplaced.get() + 1)
             for at in code.range(given, len(plan.inputs) + takes_out):
                 # Names in source code are interned, so their addresses tell them apart.
-                with code.when(name.equals(_word(words, at + Slot.KEYWORDS).load(POINTER))):
+                with code.when(name.equals(_word(context, at + Slot.KEYWORDS).load(POINTER))):
                     _word(objects, at).store(_word(arguments, given + position).load(POINTER))
                     unplaced.set(unplaced.get() - 1)
     with code.when(unplaced.get().equals(0), likely=True):
-        result = code.call("attempt", POINTER, words, objects, _word(words, Slot.MOST_WORK).load(INT64))
+        result = code.call("attempt", POINTER, context, objects, _word(context, Slot.MOST_WORK).load(INT64))
         with code.when(~result.equals(code.data("_Py_NoneStruct")), likely=True):
             code.finish(result)
-    method = code.call("PyObject_GetAttr", POINTER, owner, _word(words, Slot.HAND_OVER).load(POINTER))
+    method = code.call("PyObject_GetAttr", POINTER, owner, _word(context, Slot.HAND_OVER).load(POINTER))
     code.return_unless(~method.equals(None), method)
     result = code.call("PyObject_Vectorcall", POINTER, method, arguments, given, keywords)
     code.call("Py_DecRef", None, method)
@@ -103,31 +107,31 @@ def _emit_predict(module: Any, plan: Plan) -> None:
 
 
 class _Attempt:
-    """attempt(words, objects, most_work) gives the result, or null after an error, or a borrowed None."""
+    """attempt(context, objects, most_work) gives the result, or null after an error, or a borrowed None."""
 
     def __init__(self, module: Any, plan: Plan) -> None:
         self.plan = plan
         self.code = code = Code(module, "attempt", POINTER, [POINTER, POINTER, INT64])
         code.function.linkage = "internal"
-        self.words, self.objects, self.most_work = code.arguments
+        self.context, self.objects, self.most_work = code.arguments
         self.null, self.none = code.constant(None, POINTER), code.data("_Py_NoneStruct")
         self.checker = Checker(code, refusal=self.none)
         self.results = _word(self.objects, len(plan.inputs))
-        self.regions = code.stack(POINTER, len(Region) + len(plan.inputs) + len(plan.outputs))
+        self.buffers = code.stack(POINTER, len(plan.given_buffers))
 
     def emit(self) -> None:
         code, plan, checker = self.code, self.plan, self.checker
         inputs = [_word(self.objects, at) for at in range(len(plan.inputs))]
-        for at, (array, port) in enumerate(zip(inputs, plan.inputs), len(Region)):
-            _word(self.regions, at).store(checker.input(array.load(POINTER), port, len(inputs)))
+        for at, (array, port) in enumerate(zip(inputs, plan.inputs), len(OWN_BUFFERS)):
+            _word(self.buffers, at).store(checker.input(array.load(POINTER), port, len(inputs)))
         work = total_of(plan.work, code, checker.sizes)
         checker.expect(work <= self.most_work.to(FLOAT64))
         if len(plan.outputs) == 1:  # several are given only by Python, which made them
             with code.when(~self.results.load(POINTER).equals(None)):
                 checker.output(self.results.load(POINTER), plan.outputs[0])
         self._allocate_outputs()
-        for region in Region:
-            _word(self.regions, region).store(_word(self.words, region).load(POINTER))
+        for slot in range(len(OWN_BUFFERS)):
+            _word(self.buffers, slot).store(_word(self.context, slot).load(POINTER))
         self._give_up_unless(self._run(work), self.none)
         code.finish(self._step_taken() if plan.stateful else self._returned())
 
@@ -142,23 +146,23 @@ class _Attempt:
         for at, port in enumerate(self.plan.outputs):
             result = _word(self.results, at)
             given = result.load(POINTER)
-            dtype = _word(self.words, Slot.KEYWORDS + inputs + 1 + at).load(POINTER)
+            dtype = _word(self.context, Slot.KEYWORDS + inputs + 1 + at).load(POINTER)
             code.call(
                 "Py_IncRef", None, given.equals(None).choose(dtype, given)
             )  # a new array takes its dtype
             with code.when(given.equals(None), likely=True):
                 result.store(self.checker.new_array(port, dtype))
             self._give_up_unless(~result.load(POINTER).equals(None), self.null, made=at)
-            _word(self.regions, len(Region) + inputs + at).store(
+            _word(self.buffers, len(OWN_BUFFERS) + inputs + at).store(
                 result.load(POINTER).at(Field.DATA).load(POINTER)
             )
 
     def _run(self, work: Value) -> Value:
         """Whether the plan ran without failing."""
-        code, own, sizes = self.code, _word(self.words, Slot.SCRATCH), self.checker.sizes
+        code, own, sizes = self.code, _word(self.context, Slot.SCRATCH), self.checker.sizes
         needed, room = (
             scratch_bytes(self.plan, code, sizes),
-            _word(self.words, Slot.SCRATCH_BYTES).load(INT64),
+            _word(self.context, Slot.SCRATCH_BYTES).load(INT64),
         )
         scratch = Variable(own.load(POINTER))
         borrows = ~scratch.get().equals(None) & (needed <= room.to(FLOAT64))
@@ -173,7 +177,7 @@ class _Attempt:
         with code.when(releases):
             thread.set(code.call("PyEval_SaveThread", POINTER))
         size_array = code.array_of([sizes[name] for name in self.plan.sizes], INT64)
-        status = code.call("run", INT32, self.regions, size_array, scratch.get())
+        status = code.call("run", INT32, self.buffers, size_array, scratch.get())
         with code.when(releases):
             code.call("PyEval_RestoreThread", None, thread.get())
         own.store(borrows.choose(scratch.get(), own.load(POINTER)))
@@ -183,8 +187,8 @@ class _Attempt:
 
     def _step_taken(self) -> Value:
         """The new state takes over, and the loss becomes a plain float."""
-        _word(self.words, Slot.STATE).store(_word(self.regions, Region.NEXT_STATE).load(POINTER))
-        _word(self.words, Slot.NEXT_STATE).store(_word(self.regions, Region.STATE).load(POINTER))
+        _word(self.context, Slot.STATE).store(_word(self.buffers, Slot.NEXT_STATE).load(POINTER))
+        _word(self.context, Slot.NEXT_STATE).store(_word(self.buffers, Slot.STATE).load(POINTER))
         array = self.results.load(POINTER)
         loss = array.at(Field.DATA).load(POINTER).load(self.plan.outputs[0].dtype).to(FLOAT64)
         self.code.call("Py_DecRef", None, array)

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from fwdgraph.compiler.passes.rewrite import may_fail
-from fwdgraph.eager.prepared import Schedule
-from fwdgraph.eager.run import evaluate
+from fwdgraph.eager.prepared import PreparedPass
 from fwdgraph.graph.feeds import Feeds
 from fwdgraph.graph.graph import Graph
 from fwdgraph.graph.rows import bytes_per_row
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import ordered, sources_of
-from fwdgraph.ir.sizes import free_names
+from fwdgraph.ops.indexing import check_indices
 
 _MOST_BYTES_EXECUTED = 1 << 24
 
@@ -28,9 +26,7 @@ def failing_rows(
     signature, batch = graph.signature, graph.signature.batch
     nodes = _primitives(graph)
     # An index into the batch would mean another row in a part of it.
-    indexes_rows = any(
-        batch in free_names(node.attrs["shape"]) for node in nodes if node.op == "check_indices"
-    )
+    indexes_rows = any(batch in node.sizes_read for node in nodes if node.is_a(check_indices))
     if not isinstance(batch, str) or indexes_rows:
         return 0, feeds._replace(arrays=signature.cleaned(feeds.arrays))
 
@@ -52,7 +48,8 @@ def failing_rows(
 def raise_refusal(graph: Graph, feeds: Feeds) -> None:
     """Run only the nodes that can refuse their operands, and what those need."""
     known = graph.weights() | dict(zip(graph.inputs, feeds.arrays))
-    evaluate(graph, Schedule(list(filter(may_fail, _primitives(graph))), known), known, feeds.sizes)
+    checks = [node for node in _primitives(graph) if node.operation.can_fail(node)]
+    PreparedPass(checks, known).run(known, feeds.sizes, named_in=graph)
 
 
 def _primitives(graph: Graph) -> list[Node]:

@@ -16,6 +16,7 @@ from fwdgraph.ir.arrays import BOOL, FLOAT32, FLOAT64, INT64, DType
 class Field(enum.IntEnum):
     """Offsets in NumPy 2's PyArrayObject and PyArray_Descr, from its ndarraytypes.h."""
 
+    CONTEXT = 16  # in a `cpython.Owner`, whose one slot follows the object's header
     TYPE = 8
     DATA = 16
     RANK = 24

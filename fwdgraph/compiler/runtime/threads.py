@@ -33,16 +33,20 @@ def most_work(threads: int) -> int:
     return WORK_WORTH_THREADS if threads > 1 else _MOST_WORK_AT_ONCE
 
 
+def piece_count(work: int, threads: int) -> int:
+    """As many pieces for each thread as it takes to keep them short."""
+    return 1 if work <= most_work(threads) else threads * -(-work // (threads * _MOST_WORK_AT_ONCE))
+
+
 @functools.cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """A forked child has none of its parent's threads, so each process has a pool of its own."""
     return ThreadPoolExecutor(max_workers=256, thread_name_prefix="fwdgraph")
 
 
-def share_rows(compute: Callable[[slice], bool], rows: int, tile: int, work: int, threads: int) -> bool:
+def share_rows(compute: Callable[[slice], bool], rows: int, tile: int, pieces: int, threads: int) -> bool:
     """Whether `compute` succeeded on every piece. Pieces are whole tiles, so they change no result."""
     tiles = -(-rows // tile)
-    pieces = threads * -(-work // (threads * _MOST_WORK_AT_ONCE))
     length = tile * -(-tiles // pieces)
     starts = iter(range(0, rows, length))
 

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fwdgraph.errors import ShapeError
-from fwdgraph.graph.rows import Fate, follow_rows
+from fwdgraph.graph.rows import role_of, row_axes
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Shape, free_names, product, quotient, replace_axis, show, substitute
+from fwdgraph.ir.op import RowRole
+from fwdgraph.ir.sizes import Shape, product, quotient, replace_axis, show, substitute
 from fwdgraph.ops.movement import reshape, transpose
 
 
@@ -19,17 +20,13 @@ class Batch(NamedTuple):
     exported: int
 
 
-def _batch_axes(shape: Shape, batch: Batch) -> list[int]:
-    return [axis for axis in range(-len(shape), 0) if batch.name in free_names([shape[axis]])]
-
-
 def as_exported(shape: Shape, batch: Batch) -> Shape:
     return tuple(substitute(size, {batch.name: batch.exported}) for size in shape)
 
 
 def reshape_rows(x: Node, target: Shape, batch: Batch) -> Node:
     """`x` in a shape that was written for the exported batch, with the elements of each row kept together."""
-    at = _batch_axes(x.shape, batch)[0]
+    at = row_axes(x.shape, batch.name)[0]
     fitting = [axis for axis in range(len(target)) if product(target[:axis]) == product(x.shape[:at])]
     long_axes = [[size for size in shape if size not in (1, batch.name)] for shape in (x.shape, target)]
     if (
@@ -51,14 +48,8 @@ def reshape_rows(x: Node, target: Shape, batch: Batch) -> Node:
 
 def require_separate_rows(nodes: Iterable[Node], batch: Batch) -> None:
     """The file shows what happens to its fixed rows. That holds for more only if no row affects another."""
-    for node in nodes:
-        fates = [
-            follow_rows(node, at, axis, batch.name)
-            for at, operand in enumerate(node.inputs if node.body is None else ())
-            for axis in _batch_axes(operand.shape, batch)
-        ]
-        separate = len(_batch_axes(node.shape, batch)) < 2 and not any(
-            isinstance(each, Fate) for each in fates
-        )
-        if not separate:
+    for node in (node for node in nodes if node.body is None):
+        reads_rows = any(row_axes(operand.shape, batch.name) for operand in node.inputs)
+        pairs_rows = len(row_axes(node.shape, batch.name)) > 1
+        if pairs_rows or (reads_rows and role_of(node, batch.name) is not RowRole.PER_ROW):
             raise ShapeError("it mixes the rows of a batch")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from fwdgraph.eager.prepared import Schedule
+from fwdgraph.eager.folding import folded_value, is_foldable
 from fwdgraph.errors import FwdGraphError, ModelError, ShapeError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.onnx import marks, reading
@@ -28,10 +28,11 @@ from fwdgraph.interop.onnx.values import Ints, Tensors, Value, as_array, as_ints
 from fwdgraph.interop.onnx.weights import find_weights, marked_kinds
 from fwdgraph.interop.storage import node_owning
 from fwdgraph.ir.arrays import Array
-from fwdgraph.ir.node import Kind, Node, Op
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Kind, Op
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.provenance import scope
-from fwdgraph.ir.sizes import Shape, free_names, show
+from fwdgraph.ir.sizes import Shape, show
 from fwdgraph.ops.activations import identity
 from fwdgraph.ops.elementwise import stop_gradient
 from fwdgraph.ops.labels import label
@@ -197,9 +198,9 @@ class Builder:
             return result
         parts = ordered([result], lambda each: () if each in sources else each.sources)
         made = [each for each in parts if each not in sources]
-        known = all(each.operation is CONSTANT if each in sources else _is_fixed(each) for each in parts)
+        known = all(each.operation is CONSTANT if each in sources else is_foldable(each) for each in parts)
         if known and self._job.budget.allows_folding(made):
-            return np.asarray(Schedule([result], ()).run({}, {})[result])
+            return folded_value(result)
         if self._job.inputs.batch is not None:
             require_separate_rows(made, self._job.inputs.batch)
         if result in sources:
@@ -213,11 +214,6 @@ class Builder:
 
 def _stored(graph: onnx.GraphProto) -> dict[str, Array]:
     return {tensor.name: array_of(tensor) for tensor in graph.initializer}
-
-
-def _is_fixed(node: Node) -> bool:
-    """Whether the node is the same in every run, provided that its sources are."""
-    return node.op != "parameter" and not free_names([*node.shape, *node.attrs.get("shape", ())])
 
 
 def _parameters(rule: Rule, count: int) -> list[str]:

@@ -16,9 +16,11 @@ from fwdgraph.interop.storage import node_owning
 from fwdgraph.ir.arrays import Array, DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import Product, Shape, Size
+from fwdgraph.ops.counts import count
 from fwdgraph.ops.labels import label
-from fwdgraph.ops.leaves import CONSTANT, PARAMETER, count
-from fwdgraph.ops.movement import concatenate, reshape
+from fwdgraph.ops.leaves import CONSTANT, PARAMETER
+from fwdgraph.ops.movement import reshape
+from fwdgraph.ops.slices import concatenate
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import onnx
 
-from fwdgraph.interop.storage import Parts
+from fwdgraph.files import Parts
 
 SPAN = "fwdgraph.span"  # in a tensor's external_data: where its bytes start and end in the model's own file
 

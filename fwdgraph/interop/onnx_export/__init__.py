@@ -13,15 +13,17 @@ try:
 except ModuleNotFoundError as error:
     raise ModelError("writing ONNX needs the onnx package: pip install 'fwdgraph[onnx]'") from error
 
+from fwdgraph.files import Parts
 from fwdgraph.graph.graph import Graph
 from fwdgraph.interop import saved
 from fwdgraph.interop.onnx import marks, wire
 from fwdgraph.interop.onnx_export.builder import Builder, tensor_type
 from fwdgraph.interop.onnx_export.composites import COMPOSITES, has_operator
 from fwdgraph.interop.onnx_export.primitives import write_primitive
-from fwdgraph.interop.storage import Parts, bytes_of
+from fwdgraph.interop.storage import bytes_of
 from fwdgraph.ir.arrays import Array
-from fwdgraph.ir.node import OPS, Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import OPS
 from fwdgraph.ir.order import ordered
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER
 

@@ -9,7 +9,8 @@ import numpy as np
 from fwdgraph.interop.onnx_export.builder import Builder
 from fwdgraph.interop.onnx_export.primitives import Converter, operator, reduction
 from fwdgraph.ir.arrays import FLOAT32, INT64
-from fwdgraph.ir.node import OPS, Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import OPS
 from fwdgraph.ir.sizes import as_shape, resolve
 from fwdgraph.ops.layers.recurrent import RESULTS
 from fwdgraph.ops.layers.windows import Sweep, sweeps

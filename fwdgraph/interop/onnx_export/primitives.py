@@ -10,8 +10,9 @@ import numpy as np
 from fwdgraph.interop.onnx_export import special
 from fwdgraph.interop.onnx_export.builder import Builder
 from fwdgraph.ir.arrays import INT64, DType
-from fwdgraph.ir.node import Kind, Node
-from fwdgraph.ir.sizes import factors, product, replace_axis
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Kind
+from fwdgraph.ir.sizes import factors, product, replace_axis, resolve
 
 Converter = Callable[..., str]
 
@@ -77,19 +78,19 @@ def _unslice(model: Builder, node: Node, x: str) -> str:
 
 def _patches(model: Builder, node: Node, x: str) -> str:
     axis = node.attrs["axis"]
-    places, offsets = np.indices(node.attrs["shape"][axis - 1 :][:2])
+    places, offsets = np.indices((resolve(node.shape[axis - 1], {}), node.attrs["size"]))
     return model.op("Gather", x, places * node.attrs["step"] + offsets * node.attrs["dilation"], axis=axis)
 
 
 def _arange(model: Builder, node: Node) -> str:
-    return model.op("Range", np.int64(0), model.scalar_size(node.attrs["shape"][0]), np.int64(1))
+    return model.op("Range", np.int64(0), model.scalar_size(node.attrs["size"]), np.int64(1))
 
 
 def _check_indices(model: Builder, node: Node, indices: str) -> str:
     # Gathering from 0, 1, 2 ... wraps a negative index, and fails on one that is out of range.
     indices = model.cast(indices, INT64)
     if not node.attrs["wrap"]:
-        too_large = model.scalar_size(node.attrs["shape"][0])
+        too_large = model.scalar_size(node.attrs["size"])
         indices = model.op("Where", model.op("Less", indices, np.int64(0)), too_large, indices)
     return model.op("Gather", _arange(model, node), indices)
 
@@ -121,7 +122,7 @@ _OPERATORS = {
 
 PRIMITIVES: dict[str, Converter] = {
     **{name: operator(kind) for name, kind in _OPERATORS.items()},
-    "size": lambda model, node: model.cast(model.scalar_size(node.attrs["shape"][0]), node.dtype),
+    "size": lambda model, node: model.cast(model.scalar_size(node.attrs["size"]), node.dtype),
     "arange": _arange,
     "cast": lambda model, node, x: model.cast(x, node.dtype),
     "floor_divide": _floor_divide,

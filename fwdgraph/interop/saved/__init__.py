@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fwdgraph.errors import ModelError
+from fwdgraph.files import Parts
 from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.saved import container
 from fwdgraph.interop.saved.reading import read_graph
 from fwdgraph.interop.saved.writing import Record, describe_graph
-from fwdgraph.interop.storage import Parts, bytes_of
+from fwdgraph.interop.storage import bytes_of
 from fwdgraph.ir.arrays import Array
 
 VERSION = 1

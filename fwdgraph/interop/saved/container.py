@@ -12,7 +12,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from fwdgraph.interop.storage import Parts, bytes_of, read_array
+from fwdgraph.files import Parts
+from fwdgraph.interop.storage import bytes_of, read_array
 from fwdgraph.ir.arrays import Array
 
 _MAX_HEADER_BYTES = 100_000_000

@@ -16,9 +16,10 @@ from fwdgraph.interop.saved.options import decode
 from fwdgraph.interop.saved.vocabulary import BUILDERS
 from fwdgraph.interop.storage import node_owning
 from fwdgraph.ir.arrays import Array
-from fwdgraph.ir.node import Kind, Node, Op
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Kind, Op
 from fwdgraph.ir.provenance import current_scope
-from fwdgraph.ir.sizes import as_shape, factors, free_names
+from fwdgraph.ir.sizes import factors, free_names
 from fwdgraph.ops.layers.recurrent import RESULTS
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
 
@@ -150,10 +151,14 @@ class _Reader:
             if node.ndim > MAX_RANK or len(self._checked) > MAX_NODES:
                 raise ModelError(f"a file holds at most {MAX_NODES:,} nodes of at most {MAX_RANK} axes")
             attrs = node.attrs if node.body is None else {}
-            shape = as_shape(attrs.get("shape", node.shape))  # as a size node has it
-            self.sizes.update(free_names([*shape, attrs.get("start", 0)]))
-            elements = math.prod(factors(size).factor or 1 for size in shape)
-            for number in (elements, attrs.get("step", 1), attrs.get("dilation", 1)):
+            self.sizes.update(free_names(node.shape), node.sizes_read)
+            elements = math.prod(factors(size).factor or 1 for size in node.shape)
+            for number in (
+                elements,
+                factors(attrs.get("size", 1)).factor,
+                attrs.get("step", 1),
+                attrs.get("dilation", 1),
+            ):
                 if not isinstance(number, int) or abs(number) > MAX_ELEMENTS:
                     raise ModelError(f"a size or a step is an int of at most 2**40, got {number!r}")
 

@@ -12,11 +12,13 @@ from typing import Any
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.arrays import as_dtype
-from fwdgraph.ir.node import OPS, Node
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import OPS
 from fwdgraph.ir.sizes import Shape, Size, as_shape, factors, from_end, replace_axis, show, total
 from fwdgraph.ops import (
     activations,
     core,
+    counts,
     elementwise,
     indexing,
     labels,
@@ -25,6 +27,7 @@ from fwdgraph.ops import (
     losses,
     movement,
     reductions,
+    slices,
 )
 from fwdgraph.ops.define import Builder
 
@@ -46,7 +49,7 @@ def _window(op: str, x: Node, *, axis: int, start: Size, step: int, length: Size
     count, size = (length, x.shape[axis]) if op == "slice" else (x.shape[axis], length)
     if type(step) is not int or not _fits(start, step, count, size):
         raise ShapeError(f"{count} places from {start} in steps of {step} do not fit an axis of {size}")
-    return movement.window(op, x, axis, start, step, length)
+    return (slices.strided_slice if op == "slice" else slices.unslice)(x, axis, start, step, length)
 
 
 def _fits(start: Size, step: int, count: Size, size: Size) -> bool:
@@ -66,7 +69,7 @@ def _scatter_add(updates: Node, indices: Node, *, axis: int, shape: Shape) -> No
     if updates.shape != replace_axis(shape, axis, *indices.shape):
         raise ShapeError(f"updates of shape {show(updates.shape)} do not fit the shape {show(shape)}")
     checked = indexing.check_indices(indices, shape[axis], wrap=False)
-    body = indexing.scatter_add(updates, checked, axis, shape)
+    body = indexing.scatter_add(updates, checked, axis, shape[axis])
     return replace(body, inputs=(updates, indices), body=body)
 
 
@@ -78,12 +81,12 @@ def _check_indices(indices: Node, *, shape: Shape, wrap: bool) -> Node:
 BUILDERS: dict[str, Builder] = {
     **{name: getattr(module, name) for module, names in _PUBLIC.items() for name in names.split()},
     "input": functools.partial(leaves.input, "input"),
-    "size": lambda *, shape, dtype: leaves.count(*as_shape(shape), dtype=as_dtype(dtype)),
-    "arange": lambda *, shape: leaves.arange(*as_shape(shape)),
-    "concatenate": lambda *parts, axis: movement.concatenate(parts, axis),
+    "size": lambda *, shape, dtype: counts.count(*as_shape(shape), dtype=as_dtype(dtype)),
+    "arange": lambda *, shape: counts.arange(*as_shape(shape)),
+    "concatenate": lambda *parts, axis: slices.concatenate(parts, axis),
     "slice": functools.partial(_window, "slice"),
     "unslice": functools.partial(_window, "unslice"),
-    "patches": movement.patches,
+    "patches": slices.patches,
     "scatter_add": _scatter_add,
     "check_indices": _check_indices,
 }
@@ -96,20 +99,14 @@ def is_named(node: Node) -> bool:
 
 def options_of(node: Node) -> dict[str, Any]:
     """What the builder of a named op needs besides the inputs. "operands" says which inputs those are."""
-    attrs, primitive = dict(node.attrs), node if node.body is None else node.body
+    attrs = dict(node.attrs)
     match node.op:
         case "input":
             return {"shape": node.shape, "dtype": node.dtype, **attrs}
         case "argmax" if node.body is None:
             return {**attrs, "axis": attrs["axis"][0]}
-        case "concatenate":
-            return dict(primitive.attrs)
-        case "clip" if len(node.inputs) == 2 and primitive.op == "minimum":
-            return {"operands": ("x", "max")}
-        case "slice" | "unslice":
-            length = attrs.pop("shape")[attrs["axis"]]
-            return {**attrs, "length": length}
-        case "patches":
-            size = attrs.pop("shape")[attrs["axis"]]
-            return {**attrs, "size": size}
+        case "size" | "arange" | "check_indices":
+            return {"shape": (attrs.pop("size"),), **attrs}
+        case "scatter_add":
+            return {"axis": attrs["axis"], "shape": node.shape}
     return attrs

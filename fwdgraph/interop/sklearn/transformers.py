@@ -18,8 +18,8 @@ from fwdgraph.ops.activations import identity
 from fwdgraph.ops.elementwise import add, cast, clip, equal, exp, expm1, where
 from fwdgraph.ops.formulas import is_nan, length
 from fwdgraph.ops.indexing import take
-from fwdgraph.ops.movement import concatenate
 from fwdgraph.ops.reductions import max, sum
+from fwdgraph.ops.slices import concatenate
 
 Steps = list[tuple[str, Any]]
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fwdgraph.eager.prepared import Schedule, Values
+from fwdgraph.eager.executor import Values
+from fwdgraph.eager.prepared import PreparedPass
 from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.trace.arguments import Arguments, results_of
 from fwdgraph.interop.trace.tracer import Call, mapped
@@ -53,7 +54,7 @@ def first_parting(
             return None
         arrays, sizes, _ = graph.signature.bind((), examples, copy=False)
         known = dict(zip(graph.inputs, arrays))
-        values = Schedule(graph.outputs, known).run(known, sizes)
+        values = PreparedPass(graph.outputs, known).run(known, sizes)
         found = [values[node] for node in graph.outputs]
         if (difference := _first_difference(found, expected)) is None:
             return None
@@ -95,7 +96,7 @@ def _differing_call(
     """Make each call again on the graph's own values, as DataFrames where the function has those."""
     nodes: list[Any] = []
     mapped(nodes.append, [(call.args, call.options, call.result) for call in calls])
-    values = Schedule([node for node in nodes if isinstance(node, Node)], known).run(known, sizes)
+    values = PreparedPass([node for node in nodes if isinstance(node, Node)], known).run(known, sizes)
 
     def plain(value: Any) -> Any:
         return tables.get(value, values[value]) if isinstance(value, Node) else value

@@ -10,7 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fwdgraph.ir.node import OPS, Kind, Node
+from fwdgraph.ir.cse import expression_key
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import OPS, Kind
 from fwdgraph.ir.order import ordered, with_bodies
 from fwdgraph.ops.activations import log_softmax, relu, silu, softplus
 from fwdgraph.ops.core import add_bias, sigmoid, softmax
@@ -177,8 +179,7 @@ def _spelling(node: Node) -> Any:
     repeatable = node.kind in (Kind.ELEMENTWISE, Kind.REDUCE) or _is(node, "sigmoid")
     if not repeatable or node.given_name:
         return node
-    operands = [x if _number(x) is None or x.given_name else (repr(_number(x)), x.dtype) for x in node.inputs]
-    return node.operation, node.scope, repr(node.attrs), *operands
+    return node.scope, expression_key(node)
 
 
 def recognise(outputs: Sequence[Node]) -> list[Node]:

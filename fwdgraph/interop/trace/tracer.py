@@ -17,12 +17,13 @@ from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.provenance import Origin, user_line
-from fwdgraph.ir.sizes import Product, Size, factors, free_names, product, show
+from fwdgraph.ir.sizes import Product, Size, factors, product, show
 from fwdgraph.ops.activations import identity
-from fwdgraph.ops.define import Traced, as_nodes
+from fwdgraph.ops.counts import count
+from fwdgraph.ops.define import as_nodes
 from fwdgraph.ops.elementwise import cast, to_dtype, where
-from fwdgraph.ops.leaves import count
 from fwdgraph.ops.movement import broadcast_to
+from fwdgraph.ops.traced import Traced
 
 _ARITHMETIC = (
     np.add,
@@ -95,10 +96,8 @@ class Trace:
 
     def need_numbers(self, counts: Sequence[Count]) -> NoReturn:
         """Give up, so that the function can be traced again with these sizes fixed."""
-        sizes = (
-            node.attrs["shape"][0] for node in ordered(each.node for each in counts) if node.op == "size"
-        )
-        names = dict.fromkeys(free_names(sizes), user_line())
+        sizes = (name for node in ordered(each.node for each in counts) for name in node.sizes_read)
+        names = dict.fromkeys(sizes, user_line())
         self.needed_as_numbers = names | self.needed_as_numbers
         raise DTypeError(f"the free size {' and '.join(names)} is needed as a plain number; give it an int")
 

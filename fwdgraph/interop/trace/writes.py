@@ -8,10 +8,11 @@ from fwdgraph.errors import ModelError
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import ordered
 from fwdgraph.ops.activations import identity
+from fwdgraph.ops.subscripts import index
 
 
 def _is_view(node: Node) -> bool:
-    return node.op in ("index", "reshape", "transpose", "broadcast_to") and len(node.inputs) == 1
+    return node.operation.is_view or (node.is_a(index) and len(node.inputs) == 1)
 
 
 def refuse_stale_reads(outputs: Sequence[Node], writes: dict[Node, Node]) -> None:

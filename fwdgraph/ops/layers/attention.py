@@ -9,22 +9,23 @@ from fwdgraph.ir.arrays import BOOL
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import broadcast, show
 from fwdgraph.ops.core import softmax
+from fwdgraph.ops.counts import arange, count
+from fwdgraph.ops.define import Operand, composite
 from fwdgraph.ops.elementwise import equal, sqrt, to_dtype, to_float, where
-from fwdgraph.ops.layers.define import layer
-from fwdgraph.ops.leaves import arange, count
 from fwdgraph.ops.movement import swap_last_axes
 from fwdgraph.ops.reductions import max
 
 
-@layer("query", "key", "value", "attn_mask")
+@composite()
 def attention(
-    query: Node,
-    key: Node,
-    value: Node,
-    attn_mask: Node | None = None,
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    attn_mask: Operand | None = None,
     *,
     is_causal: bool = False,
     scale: float | None = None,
+    name: str | None = None,
 ) -> Node:
     """`softmax(query @ key.T * scale) @ value` on operands of shape (..., length, width).
 

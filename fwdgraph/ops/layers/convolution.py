@@ -7,12 +7,13 @@ from typing import Any
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import product, quotient
-from fwdgraph.ops.layers.define import layer, require_shape
+from fwdgraph.ops.define import Operand, composite
 from fwdgraph.ops.layers.windows import (
     channels_first,
     channels_last,
     kernel_axes,
     require_images,
+    require_shape,
     sweeps,
     windows,
 )
@@ -20,15 +21,17 @@ from fwdgraph.ops.movement import reshape, swap_last_axes, transpose
 from fwdgraph.ops.reductions import sum
 
 
-@layer("x", "weight", "bias")
+@composite()
 def conv2d(
-    x: Node,
-    weight: Node,
-    bias: Node | None = None,
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
     stride: Any = 1,
     padding: Any = 0,
     dilation: Any = 1,
     groups: int = 1,
+    *,
+    name: str | None = None,
 ) -> Node:
     """Slide kernels of shape (out channels, channels / groups, height, width) over a batch of images.
 

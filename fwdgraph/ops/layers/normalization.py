@@ -10,8 +10,9 @@ import numpy as np
 from fwdgraph.errors import DTypeError, ShapeError
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import as_shape, show
+from fwdgraph.ops.define import Operand, composite
 from fwdgraph.ops.elementwise import sqrt
-from fwdgraph.ops.layers.define import layer, require_shape
+from fwdgraph.ops.layers.windows import require_shape
 from fwdgraph.ops.movement import to_shape
 from fwdgraph.ops.reductions import mean
 
@@ -38,9 +39,15 @@ def per_channel(vector: Node, x: Node) -> Node:
     return to_shape(vector, (*vector.shape, *[1] * (x.ndim - 1 - vector.ndim)))
 
 
-@layer("x", "weight", "bias")
+@composite()
 def layer_norm(
-    x: Node, normalized_shape: Any, weight: Node | None = None, bias: Node | None = None, eps: float = 1e-5
+    x: Operand,
+    normalized_shape: Any,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    eps: float = 1e-5,
+    *,
+    name: str | None = None,
 ) -> Node:
     """Normalise over the last axes, whose sizes are `normalized_shape`."""
     if isinstance(normalized_shape, Node) or np.asarray(normalized_shape).dtype.kind == "f":
@@ -52,15 +59,16 @@ def layer_norm(
     return affine(standardized(x, range(-len(sizes), 0), eps), weight, bias)
 
 
-@layer("x", "running_mean", "running_var", "weight", "bias")
+@composite()
 def batch_norm(
-    x: Node,
-    running_mean: Node,
-    running_var: Node,
-    weight: Node | None = None,
-    bias: Node | None = None,
+    x: Operand,
+    running_mean: Operand,
+    running_var: Operand,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
     *,
     eps: float = 1e-5,
+    name: str | None = None,
 ) -> Node:
     """Normalise each channel (axis 1) by its given statistics, as PyTorch does in evaluation mode."""
     if x.ndim < 2:

@@ -5,11 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from fwdgraph.ir.node import Node
+from fwdgraph.ops.define import Operand, composite
 from fwdgraph.ops.elementwise import to_float
-from fwdgraph.ops.layers.define import layer
 from fwdgraph.ops.layers.windows import (
     Sweep,
     channels_first,
@@ -20,18 +18,21 @@ from fwdgraph.ops.layers.windows import (
     windows,
 )
 from fwdgraph.ops.leaves import scalar
-from fwdgraph.ops.movement import broadcast_to, patches, reshape
-from fwdgraph.ops.reductions import max, sum
+from fwdgraph.ops.movement import broadcast_to, reshape
+from fwdgraph.ops.reductions import lowest, max, sum
+from fwdgraph.ops.slices import patches
 
 
-@layer("x")
+@composite()
 def max_pool2d(
-    x: Node,
+    x: Operand,
     kernel_size: Any,
     stride: Any = None,
     padding: Any = 0,
     dilation: Any = 1,
     ceil_mode: bool = False,
+    *,
+    name: str | None = None,
 ) -> Node:
     """The largest value in each window. By default, windows lie side by side."""
     require_images(x)
@@ -39,14 +40,16 @@ def max_pool2d(
     return max_pool(x, sweeps(x, kernel_size, stride, padding, dilation, ceil_mode))
 
 
-@layer("x")
+@composite()
 def avg_pool2d(
-    x: Node,
+    x: Operand,
     kernel_size: Any,
     stride: Any = None,
     padding: Any = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    *,
+    name: str | None = None,
 ) -> Node:
     """The mean of each window. By default, windows lie side by side and padding counts as zeros."""
     require_images(x)
@@ -54,15 +57,8 @@ def avg_pool2d(
     return average_pool(x, sweeps(x, kernel_size, stride, padding, 1, ceil_mode), count_include_pad)
 
 
-def lowest(x: Node) -> Any:
-    """The value of `x`'s dtype that wins no maximum."""
-    return x.dtype.type(
-        np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf if x.dtype.kind == "f" else 0
-    )
-
-
 def max_pool(x: Node, moves: list[Sweep]) -> Node:
-    return channels_first(max(windows(x, moves, lowest(x)), kernel_axes(moves)))
+    return channels_first(max(windows(x, moves, lowest(x.dtype)), kernel_axes(moves)))
 
 
 def sum_pool(x: Node, moves: list[Sweep]) -> Node:

@@ -9,10 +9,11 @@ import numpy as np
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import from_end
+from fwdgraph.ir.sizes import Shape, from_end, show
 from fwdgraph.ops.elementwise import where
 from fwdgraph.ops.leaves import scalar
-from fwdgraph.ops.movement import broadcast_to, patches, transpose, window
+from fwdgraph.ops.movement import broadcast_to, transpose
+from fwdgraph.ops.slices import patches, unslice
 
 
 class Sweep(NamedTuple):
@@ -93,6 +94,12 @@ def _ints(option: Any, count: int, what: str, smallest: int) -> tuple[int, ...]:
     return entries
 
 
+def require_shape(shape: Shape, **nodes: Node | None) -> None:
+    for what, node in nodes.items():
+        if node is not None and node.shape != shape:
+            raise ShapeError(f"{what} must have shape {show(shape)}, got {show(node.shape)}")
+
+
 def require_images(x: Node) -> None:
     if x.ndim != 4:
         raise ShapeError("x must have shape (batch, channels, height, width)")
@@ -106,7 +113,7 @@ def padded(x: Node, axis: int, before: int, after: int, fill: Any = None) -> Nod
     length = x.shape[axis]
     if not isinstance(length, int):
         raise ShapeError(f"the free size {length} cannot be padded")
-    zeros_around = window("unslice", x, axis, before, 1, before + length + after)
+    zeros_around = unslice(x, axis, before, 1, before + length + after)
     if fill is None:
         return zeros_around
     inside = broadcast_to(scalar(True, np.dtype(bool)), (length, *[1] * (-axis - 1)))

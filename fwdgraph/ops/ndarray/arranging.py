@@ -11,7 +11,7 @@ from fwdgraph.errors import DTypeError, ShapeError
 from fwdgraph.ir.arrays import as_dtype
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import Size, from_end, product, replace_axis, show
-from fwdgraph.ops import activations, indexing, movement
+from fwdgraph.ops import activations, indexing, movement, slices, subscripts
 from fwdgraph.ops.define import as_nodes
 from fwdgraph.ops.elementwise import to_dtype
 from fwdgraph.ops.leaves import scalar
@@ -59,16 +59,16 @@ def _at_least(rank: int, a: Any) -> Node:
 
 def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Node:
     parts = list(map(_ravel, arrays) if axis is None else arrays)
-    return movement.concatenate(parts, axis or 0)
+    return slices.concatenate(parts, axis or 0)
 
 
 def _stack(arrays: Sequence[Any], axis: int = 0) -> Node:
-    return movement.concatenate([_expand_dims(part, axis) for part in as_nodes(list(arrays), False)], axis)
+    return slices.concatenate([_expand_dims(part, axis) for part in as_nodes(list(arrays), False)], axis)
 
 
 def _hstack(tup: Sequence[Any]) -> Node:
     parts = [_at_least(1, part) for part in tup]
-    return movement.concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+    return slices.concatenate(parts, 0 if parts[0].ndim == 1 else 1)
 
 
 def _column_stack(tup: Sequence[Any]) -> Node:
@@ -88,14 +88,14 @@ def _split(split: Function) -> Function:
     def function(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
         parts = split(np.arange(_fixed_size(ary, axis)), indices_or_sections)
         spans = (slice(part[0], part[-1] + 1) if len(part) else slice(0, 0) for part in parts)
-        return [indexing.index_along(ary, axis, span) for span in spans]
+        return [subscripts.index_along(ary, axis, span) for span in spans]
 
     return function
 
 
 def _flip(m: Node, axis: Any = None) -> Node:
     for each in range(m.ndim) if axis is None else np.atleast_1d(axis):
-        m = indexing.index_along(m, each, slice(None, None, -1))
+        m = subscripts.index_along(m, each, slice(None, None, -1))
     return m
 
 
@@ -117,7 +117,7 @@ def _pad(array: Node, pad_width: Any, mode: str = "constant", *, constant_values
     for axis, widths in enumerate(np.broadcast_to(pad_width, (array.ndim, 2))):
         shapes = [replace_axis(array.shape, axis, width) for width in widths]
         before, after = (_full_like(array, constant_values, shape=shape) for shape in shapes)
-        array = movement.concatenate([before, array, after], axis) if widths.any() else array
+        array = slices.concatenate([before, array, after], axis) if widths.any() else array
     return activations.identity(array)
 
 

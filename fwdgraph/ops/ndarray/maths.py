@@ -11,9 +11,9 @@ from fwdgraph.errors import DTypeError
 from fwdgraph.ir.arrays import as_dtype
 from fwdgraph.ir.node import Node
 from fwdgraph.ops import activations, elementwise, formulas, reductions
+from fwdgraph.ops.counts import count
 from fwdgraph.ops.elementwise import equal, float_or_double, maximum, to_dtype, where
 from fwdgraph.ops.formulas import logical_not
-from fwdgraph.ops.leaves import count
 from fwdgraph.ops.ndarray.ufuncs import Function, truth
 
 

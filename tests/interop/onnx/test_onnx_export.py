@@ -7,7 +7,7 @@ from op_cases import CASES, example
 from scipy import special
 
 import fwdgraph as fg
-from fwdgraph.ir.node import OPS, Kind
+from fwdgraph.ir.op import OPS, Kind
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from op_cases import CASES, example
-from test_saving import reloaded, with_gradients
+from saved_files import reloaded, with_gradients
 
 import fwdgraph as fg
 

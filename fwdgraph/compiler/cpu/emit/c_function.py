@@ -14,7 +14,7 @@ from llvmlite import ir
 
 from fwdgraph.compiler.cpu.emit.program import scratch_bytes
 from fwdgraph.compiler.cpu.emit.values import BYTE, INT32, POINTER, Code, ir_type
-from fwdgraph.compiler.plan import ALIGNMENT, Plan, Region
+from fwdgraph.compiler.plan import ALIGNMENT, OWN_BUFFERS, Plan, Role
 from fwdgraph.ir.arrays import INT64
 
 _SIZE_T = np.dtype("uint64")
@@ -42,9 +42,9 @@ def emit_c_functions(module: Any, plan: Plan, prefix: str) -> None:
         (needed <= room) & ~scratch.equals(None), code.constant(Status.SCRATCH_TOO_SMALL, INT32)
     )
     null = code.constant(None, POINTER)
-    own = [code.data("weights") if region is Region.WEIGHTS else null for region in Region]
-    regions = code.array_of([*own, *arrays], POINTER)
-    code.finish(code.call("run", INT32, regions, code.array_of(sizes, INT64), scratch))
+    own = [code.data("weights") if buffer.role is Role.WEIGHTS else null for buffer in OWN_BUFFERS]
+    buffers = code.array_of([*own, *arrays], POINTER)
+    code.finish(code.call("run", INT32, buffers, code.array_of(sizes, INT64), scratch))
 
 
 def emit_allocating_function(module: Any, plan: Plan, prefix: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from fwdgraph.compiler.cpu.emit.values import BYTE, INT32, Code, Index, Value, Variable, rounded_down
-from fwdgraph.compiler.plan import Kernel
+from fwdgraph.compiler.kernels import Kernel
 from fwdgraph.compiler.target import Target
 from fwdgraph.ir.arrays import BOOL, INT64
 from fwdgraph.ir.sizes import Size, factors

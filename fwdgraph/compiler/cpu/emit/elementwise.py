@@ -10,7 +10,7 @@ import numpy as np
 from fwdgraph.compiler.cpu.emit import maths
 from fwdgraph.compiler.cpu.emit.cursor import Cursor
 from fwdgraph.compiler.cpu.emit.values import Value, Variable
-from fwdgraph.compiler.plan import Instruction
+from fwdgraph.compiler.kernels import PRODUCT, Instruction
 
 
 def _unless_nan(b: Value, result: Value) -> Value:
@@ -77,29 +77,45 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
 REDUCTIONS: dict[str, Callable[[Value, Value], Value]] = {"sum": operator.add, "max": maximum, "min": minimum}
 
 
+# For each op that can fail, where it does.
+_FAILURES: dict[str, Callable[..., Value]] = {
+    "require": lambda x, condition: ~condition,
+    "power": lambda base, exponent: exponent < 0,
+}
+
+
 def evaluate(body: Sequence[Instruction], cursor: Cursor, product: Value | None = None) -> list[Value]:
     """The value of each instruction at the cursor."""
-    code, width = cursor.code, cursor.lanes.width
     values: list[Value] = []
-    for op, dtype, positions, detail in body:
-        arguments = [values[position] for position in positions]
-        if isinstance(detail, bytes):
-            value = code.constant(np.frombuffer(detail, dtype)[0], dtype, width)
-        elif op == "load" and isinstance(detail, int):
-            value = cursor.load(detail)
-        elif op == "size":
-            value = code.index(cursor.frame.size(detail)).to(dtype).splat(width)
-        elif op == "position":
-            value = code.iota(width) + cursor.offsets[0]
-        elif op == "product" and product is not None:
-            value = product
-        elif op == "cast":
-            value = arguments[0].to(dtype)
+    for instruction in body:
+        op, arguments = instruction.op, [values[at] for at in instruction.arguments]
+        if op is PRODUCT and product is not None:
+            values.append(product)
+        elif op.name in OPERATIONS:
+            values.append(OPERATIONS[op.name](*arguments))
         else:
-            value = OPERATIONS[op](*arguments)
-        if op == "require":
-            cursor.fail_where(~arguments[1])
-        elif (op, dtype.kind) == ("power", "i"):
-            cursor.fail_where(arguments[1] < 0)
-        values.append(value)
+            values.append(_FROM_INSTRUCTION[op.name](instruction, cursor, *arguments))
+        if instruction.can_fail:
+            cursor.fail_where(_FAILURES[op.name](*arguments))
     return values
+
+
+def _literal(instruction: Instruction, cursor: Cursor) -> Value:
+    (number,) = np.frombuffer(instruction.literal, instruction.dtype)
+    return cursor.code.constant(number, instruction.dtype, cursor.lanes.width)
+
+
+def _size(instruction: Instruction, cursor: Cursor) -> Value:
+    return (
+        cursor.code.index(cursor.frame.size(instruction.size)).to(instruction.dtype).splat(cursor.lanes.width)
+    )
+
+
+# The ops that need more than their arguments.
+_FROM_INSTRUCTION: dict[str, Callable[..., Value]] = {
+    "literal": _literal,
+    "size": _size,
+    "load": lambda instruction, cursor: cursor.load(instruction.operand),
+    "position": lambda instruction, cursor: cursor.code.iota(cursor.lanes.width) + cursor.offsets[0],
+    "cast": lambda instruction, cursor, x: x.to(instruction.dtype),
+}

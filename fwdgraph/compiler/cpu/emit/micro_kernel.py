@@ -1,4 +1,4 @@
-"""The part of a matrix product that is held in registers, and the innermost step of a matmul."""
+"""A micro-kernel: the block of a product that is held in registers, and the innermost step of a GEMM."""
 
 from __future__ import annotations
 
@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 from fwdgraph.compiler.cpu.emit.cursor import Cursor, Lanes
 from fwdgraph.compiler.cpu.emit.values import Index, Value, Variable
-from fwdgraph.compiler.plan import Matmul
-
-ROWS, COLUMNS, DEPTH = -3, -2, -1
-A, B = 0, 1
+from fwdgraph.compiler.kernels import COLUMNS, DEPTH, A, B
+from fwdgraph.compiler.schedules import GemmSchedule
 
 
 class Block(NamedTuple):
@@ -35,17 +33,18 @@ class Terms:
     Addresses are worked out here, ahead of the innermost loop, since none of LLVM's passes in use would.
     """
 
-    def __init__(self, kernel: Matmul, block: Block, depth: Index, place: Index) -> None:
-        frame, lanes, dtype = block.rows[0].frame, block.vectors[0].width, kernel.operands[A].dtype
+    def __init__(self, schedule: GemmSchedule, block: Block, depth: Index, place: Index) -> None:
+        frame, lanes = block.rows[0].frame, schedule.lanes
+        dtype = frame.kernel.operands[A].dtype
         self.lanes, self.dtype, self.block = lanes, dtype, block
         self.a = [row.moved(DEPTH, place).anchored(A) for row in block.rows]
         self.panels: list[tuple[Value, int]] = []  # where each begins, and its width
-        if not kernel.packed:
+        if not schedule.packed:
             self.b = block.rows[0].moved(DEPTH, depth).moved(COLUMNS, block.column).anchored(B)
             return
-        for start in range(0, len(block.vectors) * lanes, kernel.panel):
-            width = min(kernel.panel, len(block.vectors) * lanes - start)
-            offset = (block.column + start) * frame.size(kernel.extents[DEPTH]) + depth * width
+        for start in range(0, len(block.vectors) * lanes, schedule.nr):
+            width = min(schedule.nr, len(block.vectors) * lanes - start)
+            offset = (block.column + start) * frame.size(frame.kernel.extents[DEPTH]) + depth * width
             self.panels.append((frame.pointers[B].at(offset, dtype), width))
 
     def add(self, step: Index, sums: list[Variable]) -> None:

@@ -1,32 +1,28 @@
 """The functions that run a plan. They use the C calling convention and nothing of Python.
 
-int32_t run(void *const *regions, const int64_t *sizes, void *scratch);     0 on success
+int32_t run(void *const *given_buffers, const int64_t *sizes, void *scratch);     0 on success
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from fwdgraph.compiler.cpu.emit.cursor import Frame, size_of
+from fwdgraph.compiler.cpu.emit.gemm import emit_dense_gemm
 from fwdgraph.compiler.cpu.emit.loops import emit_loop
-from fwdgraph.compiler.cpu.emit.sparse import emit_matmul
-from fwdgraph.compiler.cpu.emit.values import INT32, POINTER, Code, Index, Value, Variable
-from fwdgraph.compiler.plan import (
-    ALIGNMENT,
-    MOST_TILE_BYTES,
-    ROWS,
-    Call,
-    Kernel,
-    Matmul,
-    Plan,
-    Region,
-    added,
-    can_fail,
-)
+from fwdgraph.compiler.cpu.emit.sparse import emit_sparse_gemm
+from fwdgraph.compiler.cpu.emit.transpose import emit_transpose
+from fwdgraph.compiler.cpu.emit.values import INT32, POINTER, Code, Value, Variable
+from fwdgraph.compiler.kernels import Gemm, Kernel, Loop, can_fail, sizes_in
+from fwdgraph.compiler.plan import ALIGNMENT, FULL_TILE, MOST_TILE_BYTES, Call, For, Plan, Role, Statement
+from fwdgraph.compiler.schedules import GemmSchedule, LoopSchedule, Schedule, TransposeSchedule
 from fwdgraph.compiler.target import Target
 from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
-from fwdgraph.ir.sizes import Size, factors
+from fwdgraph.ir.sizes import Size, added, factors
+
+Sizes = Mapping[str, Value]
 
 _FLUSH_SUBNORMALS = 0x8040  # the FTZ and DAZ bits of the x86 register MXCSR
 _FLUSHING = '"denormal-fp-math"="preserve-sign,preserve-sign"'  # or LLVM may turn x == 0 into a test of bits
@@ -34,31 +30,30 @@ _CALLS_PER_FUNCTION = 100  # LLVM takes more than linear time over a long functi
 
 
 def emit_program(module: Any, plan: Plan, target: Target) -> None:
-    names = {kernel: f"kernel_{number}" for number, kernel in enumerate(plan.kernels)}
-    for kernel, name in names.items():
-        _emit_kernel(module, name, kernel, plan, target)
-    _emit_phases(module, plan, names)
+    names = {scheduled: f"kernel_{number}" for number, scheduled in enumerate(plan.kernels)}
+    for (kernel, schedule), name in names.items():
+        _emit_kernel(module, name, kernel, schedule, target)
+    _Statements(module, plan, names).emit()
     _emit_run(module, plan.flushes_subnormals)
     for function in module.functions if plan.flushes_subnormals else ():
         if not function.is_declaration:
             set.add(function.attributes, _FLUSHING)  # llvmlite's own add takes only the names that it knows
 
 
-def scratch_bytes(plan: Plan, code: Code, sizes: Mapping[str, Value]) -> Value:
-    return total_of(plan.scratch_bytes, code, {**sizes, ROWS: _rows_in_tile(plan, code, sizes)})
+def scratch_bytes(plan: Plan, code: Code, sizes: Sizes) -> Value:
+    return total_of(plan.scratch_bytes, code, _with_full_tile(sizes, plan, code))
 
 
-def _rows_in_tile(plan: Plan, code: Code, sizes: Mapping[str, Value]) -> Value:
+def _with_full_tile(sizes: Sizes, plan: Plan, code: Code) -> Sizes:
     """As `Plan.tile_for`, but no more than the batch has."""
     rows = code.smaller(sizes[plan.batch] if plan.batch else 1, plan.tile)
     if plan.row_bytes:
-        rows = code.smaller(
-            rows, 1 + (MOST_TILE_BYTES / (1 + total_of(plan.row_bytes, code, sizes))).to(INT64)
-        )
-    return code.index(rows)
+        fitting = MOST_TILE_BYTES / (1 + total_of(plan.row_bytes, code, sizes))
+        rows = code.smaller(rows, 1 + fitting.to(INT64))
+    return {**sizes, FULL_TILE: code.index(rows)}
 
 
-def total_of(terms: Iterable[Size], code: Code, sizes: Mapping[str, Value]) -> Value:
+def total_of(terms: Iterable[Size], code: Code, sizes: Sizes) -> Value:
     """A sum of sizes in floating point, where it cannot overflow."""
     total = code.constant(0, FLOAT64)
     for term in map(factors, added(terms)):
@@ -70,74 +65,96 @@ def total_of(terms: Iterable[Size], code: Code, sizes: Mapping[str, Value]) -> V
 
 
 def _internal(module: Any, name: str, parameters: list[Any]) -> Code:
+    """A function that says whether it failed."""
     code = Code(module, name, BOOL, parameters)
     code.function.linkage = "internal"
     code.function.attributes.add("noinline")
     return code
 
 
-def _emit_kernel(module: Any, name: str, kernel: Kernel, plan: Plan, target: Target) -> None:
-    count = len(kernel.operands)
-    code = _internal(module, name, [POINTER] * count + [INT64] * (1 + len(plan.sizes)))
-    for pointer in code.function.args[:count]:
+def _emit_kernel(module: Any, name: str, kernel: Kernel, schedule: Schedule, target: Target) -> None:
+    operands, size_names = len(kernel.operands), sizes_in(kernel)
+    code = _internal(module, name, [POINTER] * operands + [INT64] * len(size_names))
+    for pointer in code.function.args[:operands]:
         pointer.add_attribute("noalias")
-    sizes = dict(zip((ROWS, *plan.sizes), code.arguments[count:]))
-    frame = Frame(code, kernel, target, code.arguments[:count], sizes, Variable(code.constant(False, BOOL)))
-    if isinstance(kernel, Matmul):
-        emit_matmul(frame, kernel)
-    else:
-        emit_loop(frame, kernel)
-    code.finish(frame.failed.get())
+    sizes, failed = dict(zip(size_names, code.arguments[operands:])), Variable(code.constant(False, BOOL))
+    frame = Frame(code, kernel, target, code.arguments[:operands], sizes, failed)
+    match kernel, schedule:
+        case Loop() as loop, LoopSchedule() as loop_schedule:
+            emit_loop(frame, loop, loop_schedule)
+        case Loop(), TransposeSchedule() as transpose:
+            emit_transpose(frame, transpose)
+        case Gemm() as gemm, GemmSchedule(sparse=None) as gemm_schedule:
+            emit_dense_gemm(frame, gemm, gemm_schedule)
+        case Gemm() as gemm, GemmSchedule() as gemm_schedule:
+            emit_sparse_gemm(frame, gemm, gemm_schedule)
+    code.finish(failed.get())
 
 
-def _emit_calls(
-    module: Any, name: str, calls: Sequence[Call], plan: Plan, names: Mapping[Kernel, str]
-) -> None:
-    """A function that makes some calls for one tile. It says whether one failed."""
-    code = _internal(module, name, [POINTER, POINTER, INT64, INT64] + [INT64] * len(plan.sizes))
-    given, blocks, first_row = code.arguments[:3]
-    sizes = dict(zip((ROWS, *plan.sizes), code.arguments[3:]))
-    first_block = len(Region) + len(plan.inputs) + len(plan.outputs)
-    for kernel, addresses in calls:
-        pointers = []
-        for region, offset, row_stride in addresses:
-            place = (
-                given.at(region, POINTER)
-                if region < first_block
-                else blocks.at(region - first_block, POINTER)
+class _Statements:
+    """body(given_buffers, sizes, scratch) runs the plan's statements."""
+
+    def __init__(self, module: Any, plan: Plan, kernel_names: Mapping[tuple[Kernel, Schedule], str]) -> None:
+        self._module, self._plan, self._kernel_names = module, plan, kernel_names
+        self._places = {buffer: at for at, buffer in enumerate(plan.given_buffers)}
+        self._code = _internal(module, "body", [POINTER] * 3)
+        self._scratch_buffers = self._code.stack(POINTER, len(plan.scratch))
+        self._failure = self._code.constant(True, BOOL)
+
+    def emit(self) -> None:
+        code, plan = self._code, self._plan
+        _, size_array, scratch = code.arguments
+        given_sizes = {name: size_array.at(at, INT64).load(INT64) for at, name in enumerate(plan.sizes)}
+        for name in plan.nonempty:
+            code.return_unless(given_sizes[name] > 0, self._failure)
+
+        sizes = _with_full_tile(given_sizes, plan, code)
+        buffer = scratch.at(-scratch.as_number() & (ALIGNMENT - 1))
+        for number, size in enumerate(plan.scratch):
+            self._scratch_buffers.at(number, POINTER).store(buffer)
+            buffer = buffer.at((size_of(size, sizes) + (ALIGNMENT - 1)) & -ALIGNMENT)
+        self._statements(plan.body, sizes)
+        code.finish(~self._failure)
+
+    def _statements(self, statements: Sequence[Statement], sizes: Sizes) -> None:
+        for are_calls, run in groupby(statements, lambda statement: isinstance(statement, Call)):
+            members: list[Any] = list(run)
+            if are_calls:
+                for start in range(0, len(members), _CALLS_PER_FUNCTION):
+                    self._calls(members[start : start + _CALLS_PER_FUNCTION], sizes)
+            else:
+                for loop in members:
+                    self._for(loop, sizes)
+
+    def _for(self, loop: For[Call], sizes: Sizes) -> None:
+        code = self._code
+        extent, step = size_of(loop.extent, sizes), size_of(loop.step, sizes)
+        for start in code.range(0, extent, step):
+            length = code.smaller(extent - start, step)
+            self._statements(
+                loop.body, {**sizes, loop.start: code.index(start), loop.length: code.index(length)}
             )
-            start = first_row * size_of(row_stride, sizes) if row_stride != 0 else 0
-            pointers.append(place.load(POINTER).at(sum((size_of(term, sizes) for term in offset), start)))
-        failed = code.call(names[kernel], BOOL, *pointers, *sizes.values())
-        if can_fail(kernel):
-            code.return_unless(~failed, failed)
-    code.finish(code.constant(False, BOOL))
 
+    def _calls(self, calls: Sequence[Call], sizes: Sizes) -> None:
+        name = self._module.get_unique_name("calls")
+        code = _internal(self._module, name, [POINTER, POINTER] + [INT64] * len(sizes))
+        (given, scratch), own_sizes = code.arguments[:2], dict(zip(sizes, code.arguments[2:]))
+        for kernel, schedule, addresses in calls:
+            pointers = []
+            for buffer, offset in addresses:
+                table, at = (
+                    (scratch, buffer.number) if buffer.role is Role.SCRATCH else (given, self._places[buffer])
+                )
+                start = table.at(at, POINTER).load(POINTER)
+                pointers.append(start.at(sum(size_of(term, own_sizes) for term in offset)))
+            needed = (own_sizes[each] for each in sizes_in(kernel))
+            failed = code.call(self._kernel_names[kernel, schedule], BOOL, *pointers, *needed)
+            if can_fail(kernel):
+                code.return_unless(~failed, failed)
+        code.finish(code.constant(False, BOOL))
 
-def _emit_phases(module: Any, plan: Plan, names: Mapping[Kernel, str]) -> None:
-    code = _internal(module, "phases", [POINTER] * 3)
-    given, size_array, scratch = code.arguments
-    failure = code.constant(True, BOOL)
-    sizes = {name: size_array.at(at, INT64).load(INT64) for at, name in enumerate(plan.sizes)}
-    for size in plan.nonempty:
-        code.return_unless(code.index(size_of(size, sizes)) > 0, failure)
-
-    length, blocks = _rows_in_tile(plan, code, sizes), code.stack(POINTER, len(plan.scratch))
-    block = scratch.at(-scratch.as_number() & (ALIGNMENT - 1))
-    for at, size in enumerate(plan.scratch):
-        blocks.at(at, POINTER).store(block)
-        block = block.at((size_of(size, {**sizes, ROWS: length}) + (ALIGNMENT - 1)) & -ALIGNMENT)
-
-    for number, phase in enumerate(plan.phases):
-        rows: Index = sizes[plan.batch] if phase.tiled and plan.batch else 1
-        step: Index = length if phase.tiled and plan.row_bytes else plan.tile
-        for first_row in code.range(0, rows, step):
-            tile = (first_row, code.smaller(rows - first_row, step))
-            for start in range(0, len(phase.calls), _CALLS_PER_FUNCTION):
-                name = f"phase_{number}_from_{start}"
-                _emit_calls(module, name, phase.calls[start : start + _CALLS_PER_FUNCTION], plan, names)
-                code.return_unless(~code.call(name, BOOL, given, blocks, *tile, *sizes.values()), failure)
-    code.finish(~failure)
+        failed = self._code.call(name, BOOL, self._code.arguments[0], self._scratch_buffers, *sizes.values())
+        self._code.return_unless(~failed, self._failure)
 
 
 def _emit_run(module: Any, flush: bool) -> None:
@@ -148,7 +165,7 @@ def _emit_run(module: Any, flush: bool) -> None:
         code.call("llvm.x86.sse.stmxcsr", None, before)
         during.store(before.load(INT32) | _FLUSH_SUBNORMALS)
         code.call("llvm.x86.sse.ldmxcsr", None, during)
-    failed = code.call("phases", BOOL, *code.arguments)
+    failed = code.call("body", BOOL, *code.arguments)
     if flush:
         code.call("llvm.x86.sse.ldmxcsr", None, before)
     code.finish(failed.to(INT32))

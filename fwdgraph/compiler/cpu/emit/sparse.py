@@ -1,4 +1,4 @@
-"""A matmul that skips the zeros of its first operand, as in images and after a ReLU.
+"""A GEMM that skips the zeros of its first operand, as in images and after a ReLU.
 
 Different rows have different zeros, so a block is only one or two rows high, and reads far more weights
 for its work than a dense block. The loops therefore keep a piece of the weights in the fastest cache:
@@ -18,73 +18,75 @@ import operator
 from collections.abc import Iterable
 
 from fwdgraph.compiler.cpu.emit.cursor import Cursor, Frame, Lanes
-from fwdgraph.compiler.cpu.emit.gemm import SUMS_IN_FLIGHT, Product
-from fwdgraph.compiler.cpu.emit.micro_kernel import COLUMNS, DEPTH, ROWS, A, Block, Terms
+from fwdgraph.compiler.cpu.emit.gemm import GemmEmitter
+from fwdgraph.compiler.cpu.emit.micro_kernel import Block, Terms
 from fwdgraph.compiler.cpu.emit.values import Index, Value, Variable
-from fwdgraph.compiler.plan import ALIGNMENT, SPAN, Matmul, guess
+from fwdgraph.compiler.kernels import DEPTH, ROWS, A, Gemm
+from fwdgraph.compiler.plan import ALIGNMENT
+from fwdgraph.compiler.schedules import SPAN, GemmSchedule
 from fwdgraph.ir.arrays import BOOL, INT64
 
-_ROWS_AT_ONCE, _MASKS_AT_ONCE = 128, 4096  # their unfinished sums and their masks wait on the stack
-_MOST_DENSITY = 0.65
+
+def emit_sparse_gemm(frame: Frame, gemm: Gemm, schedule: GemmSchedule) -> None:
+    emitter = _SparseEmitter(frame, gemm, schedule)
+    for matrix in emitter.matrices():
+        has_zeros = emitter.has_enough_zeros(matrix)
+        with frame.code.when(has_zeros):
+            emitter.skipping_zeros(matrix)
+        with frame.code.when(~has_zeros):
+            emitter.dense(matrix)
 
 
-def emit_matmul(frame: Frame, kernel: Matmul) -> None:
-    dense, sparse = Product(frame, kernel), _SparseProduct(frame, kernel)
-    for matrix in dense.matrices():
-        if not kernel.skips_zeros:
-            dense.emit(matrix)
-            continue
-        pays = sparse.pays(matrix)
-        for product, chosen in ((sparse, pays), (dense, ~pays)):
-            with frame.code.when(chosen):
-                product.emit(matrix)
+class _SparseEmitter(GemmEmitter):
+    def __init__(self, frame: Frame, gemm: Gemm, schedule: GemmSchedule) -> None:
+        super().__init__(frame, gemm, schedule)
+        assert schedule.sparse and isinstance(self.depth, int)
+        self.sparse, self.lanes, self.spans = schedule.sparse, schedule.lanes, -(-self.depth // SPAN)
 
+    def has_enough_zeros(self, matrix: Cursor) -> Value:
+        code, sparse = self.code, self.sparse
+        nonzeros = Variable(code.index(0))
+        with code.when(code.index(self.rows) > sparse.always_up_to):
+            for start in code.range(0, self.depth, SPAN):
+                masks = (self._nonzero(matrix.moved(ROWS, row), start) for row in range(sparse.probed_rows))
+                nonzeros.set(nonzeros.get() + _union(masks).call("ctpop"))
+        return nonzeros.get() <= sparse.most_nonzeros
 
-class _SparseProduct(Product):
-    def pays(self, cursor: Cursor) -> Value:
-        """Whether the first block of rows has enough zeros. For a row or two, any zeros are enough."""
-        code, depth = self.code, guess(self.kernel.extents[DEPTH])
-        found = Variable(code.index(0))
-        with code.when(code.index(self.rows) > 2):
-            height = _height(-(-guess(self.kernel.extents[COLUMNS]) // self.lanes))
-            for start in code.range(0, depth, SPAN):
-                masks = (self._nonzero(cursor.moved(ROWS, row), start) for row in range(height))
-                found.set(found.get() + _union(masks).call("ctpop"))
-        return found.get() < int(_MOST_DENSITY * depth)
+    def skipping_zeros(self, matrix: Cursor) -> None:
+        code, sparse, spans = self.code, self.sparse, self.spans
+        heights = {each.vectors: each.rows for each in sparse.micro_kernels}
+        waiting = code.stack(self.dtype, sparse.rows_at_once * sparse.strip // self.lanes, self.lanes)
+        masks = code.stack(INT64, sparse.rows_at_once * spans)
 
-    def emit(self, cursor: Cursor) -> None:
-        code, spans = self.code, -(-guess(self.kernel.extents[DEPTH]) // SPAN)
-        at_once = min(_ROWS_AT_ONCE, _MASKS_AT_ONCE // spans & -2)
-        waiting = code.stack(self.dtype, at_once * SUMS_IN_FLIGHT, self.lanes)
-        masks = code.stack(INT64, at_once * spans)
-        for first in code.range(0, self.rows, at_once):
-            top, count = cursor.moved(ROWS, first), code.smaller(self.rows - first, at_once)
+        def mask_at(row: Index, span: Index) -> Value:
+            return masks.at(row * spans + span, INT64)
+
+        for first in code.range(0, self.rows, sparse.rows_at_once):
+            top, count = matrix.moved(ROWS, first), code.smaller(self.rows - first, sparse.rows_at_once)
             # Found beforehand, the masks let the processor see the end of each short loop coming.
             for row in code.range(0, count):
                 for span in code.range(0, spans):
-                    masks.at(row * spans + span, INT64).store(
-                        self._nonzero(top.moved(ROWS, row), span * SPAN)
-                    )
-            for column, vectors in self.strips(0, self.columns, SUMS_IN_FLIGHT * self.lanes):
-                height = _height(len(vectors))
+                    mask_at(row, span).store(self._nonzero(top.moved(ROWS, row), span * SPAN))
+            for column, vectors in self.strips(0, self.columns, sparse.strip):
+                height = heights[len(vectors)]
                 for span in code.range(0, spans):
                     for row in code.range(0, count, height):
                         rows = [row, code.smaller(row + 1, count - 1)][:height]  # the last may come twice
                         block = Block([top.moved(ROWS, each) for each in rows], column, vectors)
-                        mask = _union(masks.at(each * spans + span, INT64).load(INT64) for each in rows)
-                        self._fetch_ahead(block, span * SPAN, row, count)
+                        mask = _union(mask_at(each, span).load(INT64) for each in rows)
+                        self._prefetch(block, span * SPAN, row, count)
                         sums = waiting.at(row * len(vectors) * self.lanes, self.dtype)
                         self._span(block, span * SPAN, mask, sums)
 
-    def _fetch_ahead(self, block: Block, start: Index, row: Index, count: Index) -> None:
+    def _prefetch(self, block: Block, start: Index, row: Index, count: Index) -> None:
         """Each block fetches its share of the rows that come next, and of the next span of weights."""
-        with self.code.when(self.code.index(count) > 8):
-            for each in block.rows if self.kernel.reads_input else ():
+        with self.code.when(self.code.index(count) > self.sparse.prefetch_above):
+            for each in block.rows if self.sparse.prefetches_a else ():
                 span = each.moved(ROWS, count).moved(DEPTH, start).address(A)
                 for line in range(0, SPAN * self.dtype.itemsize, ALIGNMENT):
                     span.at(line).prefetch()
-            if self.streams:
-                for vector in Terms(self.kernel, block, start + SPAN, start).packed_row(row & SPAN - 1):
+            if self.schedule.prefetch is not None:
+                for vector in Terms(self.schedule, block, start + SPAN, start).packed_row(row & SPAN - 1):
                     vector.prefetch()
 
     def _nonzero(self, row: Cursor, start: Index) -> Value:
@@ -100,7 +102,7 @@ class _SparseProduct(Product):
         with code.when(code.index(start) > 0):
             for total, place in zip(sums, places):
                 total.set(place.load(self.dtype, self.lanes))
-        terms = Terms(self.kernel, block, start, start)
+        terms = Terms(self.schedule, block, start, start)
         for bit in code.set_bits(mask):
             terms.add(bit, sums)
         is_last = code.index(start + SPAN) >= self.depth
@@ -113,7 +115,3 @@ class _SparseProduct(Product):
 
 def _union(masks: Iterable[Value]) -> Value:
     return functools.reduce(operator.or_, masks)
-
-
-def _height(vectors: int) -> int:
-    return 2 if 2 * vectors <= SUMS_IN_FLIGHT else 1

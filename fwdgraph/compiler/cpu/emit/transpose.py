@@ -6,30 +6,20 @@ from collections.abc import Iterator
 
 from fwdgraph.compiler.cpu.emit.cursor import Cursor, Frame, Lanes
 from fwdgraph.compiler.cpu.emit.values import Value
-from fwdgraph.compiler.plan import Loop
+from fwdgraph.compiler.schedules import TransposeSchedule
 
 _SOURCE, _RESULT = 0, 1
 
 
-def crossed_axes(loop: Loop) -> tuple[int, int] | None:
-    """For a plain copy, the different fixed axes along which its source and its result are contiguous."""
-    plain = [each.op for each in loop.body] == ["load", "copy"] and len(loop.stores) == 1 and not loop.reduced
-    if not (plain and loop.body[0].dtype.kind == "f" and all(1 in each.strides for each in loop.operands)):
-        return None
-    along, across = (each.strides.index(1) for each in loop.operands)
-    fixed = all(isinstance(size, int) and size > 3 for size in (loop.extents[along], loop.extents[across]))
-    return (along, across) if fixed and along != across else None
-
-
-def emit_transpose(frame: Frame, loop: Loop, along: int, across: int) -> None:
-    side = frame.target.lanes(loop.body[0].dtype)
+def emit_transpose(frame: Frame, schedule: TransposeSchedule) -> None:
+    along, across, side = schedule
 
     def squares(cursor: Cursor, axis: int) -> Iterator[tuple[Cursor, int]]:
         for place in cursor._replace(vector_axis=axis).in_vectors(side, side):
             assert isinstance(place.lanes.used, int)
             yield place, place.lanes.used
 
-    others = [axis for axis in range(len(loop.extents)) if axis not in (along, across)]
+    others = [axis for axis in range(len(frame.kernel.extents)) if axis not in (along, across)]
     for outer in Cursor.at_start(frame, along).nest(others):
         for strip, length in squares(outer, along):
             for corner, breadth in squares(strip, across):

@@ -6,6 +6,7 @@ whatever its body writes, and runs that body once.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -232,7 +233,8 @@ class Code:
     def constant(self, number: Any, dtype: DType, lanes: int = 1) -> Value:
         if dtype == POINTER:
             return Value(self, ir.Constant(ir_type(dtype), None), dtype)
-        one = ir.Constant(ir_type(dtype), float(number) if dtype.kind == "f" else int(number))
+        whole = bool(number) if dtype == BOOL else number  # an estimate of a size is a float, and is refused
+        one = ir.Constant(ir_type(dtype), float(number) if dtype.kind == "f" else int(operator.index(whole)))
         every = one if lanes == 1 else ir.FormattedConstant(one.type, f"splat ({one})")
         every.type = ir_type(dtype, lanes)  # given to the constructor, it would spell out every lane
         return Value(self, every, dtype, lanes)

@@ -12,12 +12,13 @@ from fwdgraph.interop.onnx.values import fixed, require
 from fwdgraph.ir.arrays import BOOL, INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import Shape, product
+from fwdgraph.ops.counts import count
 from fwdgraph.ops.elementwise import tanh
 from fwdgraph.ops.indexing import take
 from fwdgraph.ops.layers.attention import attention, masked, similarity, softmax_or_zeros
 from fwdgraph.ops.layers.windows import padded
-from fwdgraph.ops.leaves import count
-from fwdgraph.ops.movement import broadcast_to, concatenate, reshape, stack, transpose
+from fwdgraph.ops.movement import broadcast_to, reshape, transpose
+from fwdgraph.ops.slices import concatenate, stack
 
 
 def _split_heads(x: Node, heads: int) -> Node:

@@ -15,8 +15,8 @@ from fwdgraph.interop.onnx.values import Sizes, Value, as_array, as_node, as_siz
 from fwdgraph.ir.arrays import FLOAT32, INT64, Array, DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import Shape, factors, product, quotient, total
+from fwdgraph.ops.counts import arange, count
 from fwdgraph.ops.elementwise import cast, equal, to_dtype
-from fwdgraph.ops.leaves import arange, count
 from fwdgraph.ops.movement import broadcast_to
 
 

@@ -10,7 +10,7 @@ from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Value, as_node, require
 from fwdgraph.ir.arrays import INT64, Array
 from fwdgraph.ops.layers.recurrent import MAX_STEPS
-from fwdgraph.ops.movement import stack
+from fwdgraph.ops.slices import stack
 
 
 @rule("If")

@@ -14,14 +14,15 @@ from fwdgraph.ir.arrays import INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import product
 from fwdgraph.ops import reductions
+from fwdgraph.ops.counts import arange, count
 from fwdgraph.ops.elementwise import cast, equal, where
 from fwdgraph.ops.formulas import is_nan
 from fwdgraph.ops.layers import pooling
 from fwdgraph.ops.layers.convolution import conv2d, convolve
-from fwdgraph.ops.layers.define import require_shape
-from fwdgraph.ops.layers.windows import Sweep, channels_first, sweeps, windows
-from fwdgraph.ops.leaves import arange, count
-from fwdgraph.ops.movement import reshape, transpose, window
+from fwdgraph.ops.layers.windows import Sweep, channels_first, require_shape, sweeps, windows
+from fwdgraph.ops.movement import reshape, transpose
+from fwdgraph.ops.reductions import lowest
+from fwdgraph.ops.slices import unslice
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
@@ -93,7 +94,7 @@ def conv_transpose(
             excess = stride * (length - 1) + span + extra - wanted
             before = max(0, excess // 2 if auto_pad == "SAME_UPPER" else excess - excess // 2)
             after = excess - before
-        weight = window("unslice", weight, axis, 0, dilations[axis], span + -span % stride)
+        weight = unslice(weight, axis, 0, dilations[axis], span + -span % stride)
         margins.append((axis, -before, extra - after - -span % stride))
 
     # Each axis of the kernel becomes two: its taps, mirrored, and the phase within a stride.
@@ -142,7 +143,7 @@ def _winners(x: Node, moves: list[Sweep], column_major: bool) -> Node:
     )
     planes = reshape(arange(product(x.shape[:2])), (*x.shape[:2], *[1] * len(space)))
     places = planes * count(*space, dtype=INT64) + inside
-    seen, numbers = windows(x, moves, pooling.lowest(x)), windows(places, moves, -1)
+    seen, numbers = windows(x, moves, lowest(x.dtype)), windows(places, moves, -1)
     shape = (*seen.shape[: x.ndim - 1], product(sweep.size for sweep in moves), x.shape[1])
     seen, numbers = reshape(seen, shape), reshape(numbers, shape)
     wins = where(numbers < 0, False, where(is_nan(seen), True, equal(seen, reductions.max(seen, -2, True))))

@@ -10,10 +10,13 @@ from fwdgraph.interop.onnx.values import Ints, as_ints, fixed, require
 from fwdgraph.ir.arrays import INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import Shape, Size, factors, from_end, product, replace_axis, total
+from fwdgraph.ops.counts import arange, count
 from fwdgraph.ops.elementwise import equal, to_dtype, where
-from fwdgraph.ops.indexing import check_indices, flipped, index_along, scatter_add, take
-from fwdgraph.ops.leaves import CONSTANT, arange, count
-from fwdgraph.ops.movement import full_like, reshape, to_shape, window
+from fwdgraph.ops.indexing import check_indices, flipped, scatter_add, take
+from fwdgraph.ops.leaves import CONSTANT
+from fwdgraph.ops.movement import full_like, reshape, to_shape
+from fwdgraph.ops.slices import strided_slice
+from fwdgraph.ops.subscripts import index_along
 
 _ENDLESS = 2**31 - 1  # exporters write this or more for "to the end"
 
@@ -37,7 +40,7 @@ def _sliced(x: Node, axis: int, start: Size, end: Size, step: int) -> Node:
     size = x.shape[axis]
     if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
         kept = range(size)[max(start, -size) : end : step]
-        return window("slice", x, axis, kept.start if kept else 0, step if len(kept) > 1 else 1, len(kept))
+        return strided_slice(x, axis, kept.start if kept else 0, step if len(kept) > 1 else 1, len(kept))
     to_the_end = end == size or (isinstance(end, int) and end >= _ENDLESS)
     if step == 1 and start == 0 and to_the_end:
         return x
@@ -118,10 +121,10 @@ def _scattered(x: Node, depth: int, targets: Node, updates: Node, reduction: str
     slots, rest = x.shape[:depth], x.shape[depth:]
     targets = reshape(targets, (product(targets.shape),))
     values = reshape(updates, (*targets.shape, *rest))
-    placed = reshape(scatter_add(values, targets, -values.ndim, (product(slots), *rest)), x.shape)
+    placed = reshape(scatter_add(values, targets, -values.ndim, product(slots)), x.shape)
     if reduction == "add":
         return x + placed
-    hits = scatter_add(full_like(targets, 1), targets, -1, (product(slots),))
+    hits = scatter_add(full_like(targets, 1), targets, -1, product(slots))
     # ONNX forbids two updates of one place. They would be summed here, so the run checks for them.
     hits = check_indices(hits, 2, wrap=False)
     return where(reshape(hits, (*slots, *[1] * len(rest))) > 0, placed, x)

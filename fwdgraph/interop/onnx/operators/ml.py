@@ -16,11 +16,12 @@ from fwdgraph.ir.arrays import FLOAT32, INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import product
 from fwdgraph.ops.core import add_bias, sigmoid, softmax
+from fwdgraph.ops.counts import arange
 from fwdgraph.ops.elementwise import cast, equal, to_dtype, where
 from fwdgraph.ops.formulas import is_nan
 from fwdgraph.ops.indexing import check_indices, take
 from fwdgraph.ops.labels import label
-from fwdgraph.ops.leaves import arange, parameter
+from fwdgraph.ops.leaves import parameter
 from fwdgraph.ops.movement import reshape, to_shape
 from fwdgraph.ops.reductions import argmax, max
 

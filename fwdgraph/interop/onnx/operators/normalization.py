@@ -22,8 +22,9 @@ from fwdgraph.ops.layers.normalization import (
 )
 from fwdgraph.ops.layers.windows import padded
 from fwdgraph.ops.leaves import PARAMETER, constant
-from fwdgraph.ops.movement import patches, reshape
+from fwdgraph.ops.movement import reshape
 from fwdgraph.ops.reductions import mean, sum
+from fwdgraph.ops.slices import patches
 
 Stash = Literal[1, 11]  # float32 or float64
 
@@ -43,11 +44,11 @@ def batch_normalization(
 ) -> Node:
     require_equal(x.shape[1], scale.shape[0])
     # An exporter may store a statistic and a weight that are equal as one tensor.
-    statistics = (
+    mean, variance = (
         constant(as_array(each)) if each.operation is PARAMETER else each
         for each in (running_mean, running_var)
     )
-    return to_dtype(batch_norm(x, *statistics, scale, bias, eps=epsilon), x.dtype)
+    return to_dtype(batch_norm(x, mean, variance, scale, bias, eps=epsilon), x.dtype)
 
 
 @rule("LayerNormalization")

@@ -16,7 +16,8 @@ from fwdgraph.ops.elementwise import tanh, where
 from fwdgraph.ops.layers.normalization import affine
 from fwdgraph.ops.layers.recurrent import State, gates, steps
 from fwdgraph.ops.leaves import scalar
-from fwdgraph.ops.movement import broadcast_to, stack, swap_first_axes, transpose
+from fwdgraph.ops.movement import broadcast_to, swap_first_axes, transpose
+from fwdgraph.ops.slices import stack
 
 Direction = Literal["forward", "reverse", "bidirectional"]
 Activation = Literal[

@@ -16,12 +16,12 @@ from fwdgraph.ir.sizes import from_end, product
 from fwdgraph.ops import formulas, reductions
 from fwdgraph.ops.activations import log_softmax
 from fwdgraph.ops.core import softmax
+from fwdgraph.ops.counts import count
 from fwdgraph.ops.elementwise import cast, equal, exp, log, to_dtype, to_float, where
 from fwdgraph.ops.indexing import flipped
-from fwdgraph.ops.layers.pooling import lowest
-from fwdgraph.ops.leaves import count
-from fwdgraph.ops.movement import broadcast_to, reshape, to_shape, window
-from fwdgraph.ops.reductions import Axes, reduced_shape, sum
+from fwdgraph.ops.movement import broadcast_to, reshape, to_shape
+from fwdgraph.ops.reductions import Axes, highest, lowest, reduced_shape, sum
+from fwdgraph.ops.slices import strided_slice
 
 Reduction = Callable[[Node, Axes, bool], Node]
 
@@ -35,7 +35,7 @@ def _extreme(reduction: Reduction, of_nothing: Callable[[Node], Any]) -> Reducti
     return reduce
 
 
-_largest = _extreme(reductions.max, lowest)
+_largest = _extreme(reductions.max, lambda x: lowest(x.dtype))
 
 
 def _log_sum_exp(x: Node, axes: Axes, keepdims: bool) -> Node:
@@ -50,7 +50,7 @@ def _product(x: Node, axes: Axes, keepdims: bool) -> Node:
         while (size := fixed(x.shape[axis])) != 1:
             half = max(1, math.ceil(size / 2))
             x = pad_or_crop(x, axis, 0, 2 * half - size, 1)
-            x = window("slice", x, axis, 0, 1, half) * window("slice", x, axis, half, 1, half)
+            x = strided_slice(x, axis, 0, 1, half) * strided_slice(x, axis, half, 1, half)
     return to_shape(x, shape)
 
 
@@ -61,7 +61,7 @@ _REDUCTIONS: dict[str, Reduction] = {
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": _largest,
     "ReduceMean": reductions.mean,
-    "ReduceMin": _extreme(reductions.min, lambda x: -lowest(x) if x.dtype.kind == "f" else ~lowest(x)),
+    "ReduceMin": _extreme(reductions.min, lambda x: highest(x.dtype)),
     "ReduceProd": _product,
     "ReduceSum": sum,
     "ReduceSumSquare": lambda x, *how: sum(x * x, *how),

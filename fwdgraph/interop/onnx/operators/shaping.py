@@ -28,11 +28,12 @@ from fwdgraph.ir.sizes import (
     show,
     total,
 )
-from fwdgraph.ops import movement
+from fwdgraph.ops import movement, slices
 from fwdgraph.ops.indexing import take
 from fwdgraph.ops.layers.windows import padded
 from fwdgraph.ops.leaves import CONSTANT
-from fwdgraph.ops.movement import broadcast_to, reshape, window
+from fwdgraph.ops.movement import broadcast_to, reshape
+from fwdgraph.ops.slices import strided_slice
 
 
 @rule("Identity")
@@ -111,7 +112,7 @@ def concatenate(*parts: Node, axis: int, context: Context) -> Node:
     for part in parts:
         for sizes in zip(replace_axis(parts[0].shape, along), replace_axis(part.shape, along)):
             require_equal(*sizes)
-    return movement.concatenate(parts, along)
+    return slices.concatenate(parts, along)
 
 
 @rule("Split")
@@ -132,7 +133,7 @@ def split(
     if starts[-1] is None or any(factors(each).factor < 0 for each in split):
         raise ShapeError(f"the parts {show(split)} cannot make up an axis of {size}")
     require_equal(size, starts[-1])
-    return [window("slice", x, along, start or 0, 1, length) for start, length in zip(starts, split)]
+    return [strided_slice(x, along, start or 0, 1, length) for start, length in zip(starts, split)]
 
 
 PadMode = Literal["constant", "reflect", "edge", "wrap"]
@@ -169,7 +170,7 @@ def pad_or_crop(
     if min(before, after) < 0:
         kept = fixed(x.shape[axis]) + min(before, 0) + min(after, 0)
         require(kept >= 0, "it crops more than there is")
-        x = window("slice", x, axis, -min(before, 0), 1, kept)
+        x = strided_slice(x, axis, -min(before, 0), 1, kept)
     amounts = max(before, 0), max(after, 0)
     if mode == "constant" or not any(amounts):
         return padded(x, axis, *amounts, fill)

@@ -1,0 +1,54 @@
+"""Choosing how many rows a tile has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from fwdgraph.compiler.estimates import estimate
+from fwdgraph.compiler.kernels import ROWS, B, Gemm, Kernel
+from fwdgraph.compiler.plan import TILE_ROWS, scratch_per_row
+from fwdgraph.compiler.target import Target
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Kind
+from fwdgraph.ir.sizes import Size, substitute
+
+_FEWEST_ROWS, _MOST_ROWS = 72, 1536  # fewer are not worth a round of calls, and more gain nothing
+# Each tile reads the weights again. So many rows make up for that, if they come from beyond the cache or not.
+_ROWS_FOR_FAR_WEIGHTS, _ROWS_FOR_NEAR_WEIGHTS = 128, 12
+
+
+def rows_per_tile(
+    kernels: Iterable[Kernel],
+    scratch: Sequence[Size],
+    weight_bytes: int,
+    accumulated: Iterable[Node],
+    target: Target,
+) -> int:
+    """Few enough rows to stay in cache, unless it takes more to make reading the weights worthwhile."""
+    row_bytes = max(sum(map(estimate, scratch_per_row(scratch))), 1)
+    fitting_l1, fitting_l2 = target.usable_l1 // row_bytes, target.usable_l2 // row_bytes
+    rows_in_cache = min(max(fitting_l1, _FEWEST_ROWS), _MOST_ROWS, fitting_l2)
+
+    bytes_read = sum(_weight_bytes_read(kernel) for kernel in kernels if isinstance(kernel, Gemm))
+    weights_are_far = weight_bytes > target.usable_l2
+    if any(node.kind is Kind.MATMUL for node in accumulated):  # each tile reads and writes all of its sums
+        bytes_read += 2 * target.usable_l2
+        weights_are_far = True
+    rows_for_weights = min(
+        _ROWS_FOR_FAR_WEIGHTS if weights_are_far else _ROWS_FOR_NEAR_WEIGHTS, 2 * bytes_read // row_bytes
+    )
+    return _rounded(int(max(rows_in_cache, rows_for_weights, 1)))
+
+
+def _weight_bytes_read(gemm: Gemm) -> float:
+    """They count for less where one row of the batch is many rows of the GEMM."""
+    rows, columns, depth = (estimate(substitute(size, {TILE_ROWS: 1})) for size in gemm.extents[ROWS:])
+    return gemm.operands[B].dtype.itemsize * columns * depth // max(rows, 1)
+
+
+def _rounded(rows: int) -> int:
+    """Down to whole micro-kernels, of 6 or 8 rows. The long tile does better to divide usual batch sizes."""
+    if rows == _ROWS_FOR_FAR_WEIGHTS:
+        return rows
+    multiple = 24 if rows >= 24 else 6 if rows >= 6 else 1
+    return rows - rows % multiple

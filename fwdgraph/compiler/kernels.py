@@ -1,0 +1,106 @@
+"""What a kernel computes: nested loops around some instructions, or a GEMM followed by some.
+
+How it goes about that is its schedule, which is in `schedules.py`.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+from fwdgraph.ir.arrays import DType
+from fwdgraph.ir.op import Kind, Op
+from fwdgraph.ir.sizes import Shape, Size, free_names
+
+# The instructions that are no op of a graph.
+LOAD = Op("load", Kind.LEAF)
+LITERAL = Op("literal", Kind.LEAF, cost=0)
+POSITION = Op("position", Kind.LEAF)  # the index of the element that is being stored
+PRODUCT = Op("product", Kind.LEAF)  # a GEMM's finished sum
+
+# A GEMM's last three axes, and its first two operands.
+ROWS, COLUMNS, DEPTH = -3, -2, -1
+A, B = 0, 1
+
+
+class Access(NamedTuple):
+    """How a kernel walks one operand: the stride, in elements, along each of the kernel's axes."""
+
+    dtype: DType
+    strides: Shape
+    indexed_by: tuple[int, Size] | None = None  # an operand that holds an index, and that index's stride
+
+
+class Instruction(NamedTuple):
+    op: Op
+    dtype: DType
+    arguments: tuple[int, ...] = ()  # earlier instructions
+    operand: int = 0  # for LOAD
+    literal: bytes = b""  # for LITERAL
+    size: Size = 0  # for `free_size`
+    can_fail: bool = False
+
+
+class Store(NamedTuple):
+    operand: int
+    instruction: int
+    reduction: Op | None = None  # taken over the kernel's reduced axes
+    accumulates: bool = False  # the result is combined with what is already there
+
+
+class Loop(NamedTuple):
+    """Nested loops around a list of instructions. The last `reduced` axes are those of the reductions."""
+
+    extents: Shape
+    operands: tuple[Access, ...]
+    body: tuple[Instruction, ...]
+    stores: tuple[Store, ...]
+    reduced: int
+
+    @property
+    def first_reduced(self) -> int:
+        return len(self.extents) - self.reduced
+
+
+class Walk(NamedTuple):
+    """Several axes taken as one, outermost first. The extent of the outermost plays no part."""
+
+    strides: Shape
+    inner_extents: tuple[int, ...]
+
+
+class Im2col(NamedTuple):
+    """A matrix of a convolution's windows, read where they lie. Each row is several contiguous runs."""
+
+    rows: Walk
+    runs: Walk
+    run_length: int
+
+
+class Gemm(NamedTuple):
+    """Operand A times operand B, and then the epilogue `body` on each element of the product.
+
+    The axes are any number of outer ones, then ROWS, COLUMNS and the summed DEPTH.
+    """
+
+    extents: Shape
+    operands: tuple[Access, ...]
+    body: tuple[Instruction, ...]
+    stores: tuple[Store, ...]
+    im2col: Im2col | None  # how to walk A, if one stride for each axis cannot
+
+
+Kernel: TypeAlias = Loop | Gemm
+
+
+def can_fail(kernel: Kernel) -> bool:
+    return any(instruction.can_fail for instruction in kernel.body)
+
+
+def sizes_in(kernel: Kernel) -> list[str]:
+    """The free sizes that the kernel's code needs."""
+    sizes = [*kernel.extents, *(instruction.size for instruction in kernel.body)]
+    for operand in kernel.operands:
+        sizes += [*operand.strides, operand.indexed_by[1] if operand.indexed_by else 0]
+    if isinstance(kernel, Gemm) and kernel.im2col:
+        sizes += [*kernel.im2col.rows.strides, *kernel.im2col.runs.strides]
+    return sorted(set(free_names(sizes)))

@@ -1,0 +1,53 @@
+"""A plan's machine code, tied to its weights and its scratch memory."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fwdgraph.compiler.estimates import estimate
+from fwdgraph.compiler.memory import aligned_bytes
+from fwdgraph.compiler.pipeline import Program
+from fwdgraph.compiler.runtime import cpython
+from fwdgraph.compiler.runtime.cache import library_for
+from fwdgraph.compiler.runtime.entry import Slot
+from fwdgraph.compiler.target import Target
+
+_MOST_SCRATCH_KEPT = 64 << 20
+
+
+class NativeCode(cpython.Owner):
+    """The `self` of the builtin `predict`. Its `context` has the words that native code reads: see `Slot`.
+
+    A call that native code does not take, such as one of more than `most_work`, goes to `call_in_python`.
+    """
+
+    def __init__(
+        self, program: Program, target: Target, keywords: Sequence[str], most_work: int, doc: str
+    ) -> None:
+        self.plan, self._weights = program
+        self._library = library_for(self.plan, target)
+        likely_scratch = sum(map(estimate, self.plan.most_scratch_bytes))
+        self._scratch = aligned_bytes(int(min(likely_scratch, _MOST_SCRATCH_KEPT)))
+        names = [sys.intern(str(name)) for name in ("call_in_python", *keywords)]
+        self._objects = [*names, *(port.dtype for port in self.plan.outputs)]
+
+        self.context = np.zeros(Slot.HAND_OVER + len(self._objects), np.uint64)
+        self.context[Slot.WEIGHTS] = self._weights.ctypes.data
+        self.context[Slot.SCRATCH] = self._scratch.ctypes.data
+        self.context[Slot.SCRATCH_BYTES] = self._scratch.size
+        self.context[Slot.MOST_WORK] = most_work
+        self.context[Slot.HAND_OVER :] = list(map(id, self._objects))
+
+        self._doc = doc
+        self.run_exactly = cpython.builtin("run_exactly", self._library.addresses["run_exactly"], None)
+
+    @property
+    def predict(self) -> Callable[..., Any]:
+        return cpython.builtin("predict", self._library.addresses["predict"], self, self._doc)
+
+    def call_in_python(self, /, *args: Any, **named: Any) -> Any:
+        raise NotImplementedError

@@ -1,0 +1,60 @@
+"""How a kernel runs: every choice that affects only its speed, as plain data that the emitter follows."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+SPAN = 64
+"""A sparse GEMM looks for zeros in this many depths at once: one for each bit of a mask."""
+
+
+class LoopSchedule(NamedTuple):
+    order: tuple[int, ...]  # the kernel's axes, outermost first
+    vector_axis: int
+    width: int  # the elements that one step along that axis takes
+    tail_width: int  # the same for what is left of a free extent
+
+
+class TransposeSchedule(NamedTuple):
+    """A copy that turns squares of `side` vectors in registers."""
+
+    source_axis: int  # along which the source is contiguous
+    result_axis: int
+    side: int
+
+
+class MicroKernel(NamedTuple):
+    """A block of the product that stays in registers from its first term to its store."""
+
+    rows: int
+    vectors: int
+    splits: int = 1  # how many partial sums each element has, to keep the FMA units busy
+    prefetches: bool = False
+
+
+class SparseSchedule(NamedTuple):
+    """How a GEMM skips the zeros of A. It does so if its first rows have enough of them."""
+
+    probed_rows: int
+    most_nonzeros: int  # in those rows together
+    always_up_to: int  # for so few rows, any zeros are enough
+    rows_at_once: int
+    strip: int  # columns
+    micro_kernels: tuple[MicroKernel, ...]
+    prefetches_a: bool
+    prefetch_above: int  # rows
+
+
+class GemmSchedule(NamedTuple):
+    lanes: int
+    mr: tuple[int, ...]  # the heights of the blocks of rows: each is used for as long as it fits
+    nr: int  # the columns in a panel
+    nc: int  # the columns whose part of B stays in cache while all rows go by
+    kc: int | None  # a deeper sum is taken in parts of this depth
+    micro_kernels: tuple[MicroKernel, ...]  # one for each height and each width of a panel
+    packed: bool  # B is stored panel after panel, each padded to whole vectors
+    prefetch: int | None  # how many bytes ahead B is fetched
+    sparse: SparseSchedule | None
+
+
+Schedule: TypeAlias = LoopSchedule | TransposeSchedule | GemmSchedule

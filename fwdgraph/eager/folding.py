@@ -1,0 +1,21 @@
+"""Constant folding: working out, ahead of any run, what is the same in every run."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fwdgraph.eager.executor import execute
+from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import free_names
+from fwdgraph.ops.leaves import INPUT, PARAMETER
+
+
+def is_foldable(node: Node) -> bool:
+    """Whether the node is the same in every run, provided that its sources are."""
+    return not (node.is_a(INPUT, PARAMETER) or free_names(node.shape) or node.sizes_read)
+
+
+def folded_value(node: Node) -> Array:
+    """The value of a node that is foldable, as is all that it needs."""
+    return np.asarray(execute([node], {}, {})[node], node.dtype)

@@ -1,0 +1,31 @@
+"""How `fg.trace` gets to see the calls of ops that traced code makes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Traced:
+    """What `fg.trace` gives a function in place of an array. It takes over any op that it is given to."""
+
+    def intercept(self, function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+        """The result of the call, made on the nodes behind the traced arguments."""
+        raise NotImplementedError
+
+
+def traceable(function: F) -> F:
+    """Let a function on nodes be called in traced code."""
+
+    @functools.wraps(function)
+    def dispatch(*args: Any, **options: Any) -> Any:
+        for argument in (*args, *options.values()):
+            for item in argument if isinstance(argument, list | tuple) else [argument]:
+                if isinstance(item, Traced):
+                    return item.intercept(function, args, options)
+        return function(*args, **options)
+
+    return cast(F, dispatch)
