@@ -22,49 +22,52 @@ from fwdgraph.ops.traced import traceable
 def jacobian(y: Node, x: Node, *, name: str | None = None) -> Node:
     """The derivative of each element of a row of `y` by each element of the same row of `x`.
 
-    (batch, outputs) by (batch, inputs) gives (batch, outputs, inputs). An `x` that is a scalar or a
-    vector of fixed size has no batch, and gives the shape of `y` followed by that of `x`.
+    (batch, outputs) by (batch, inputs) gives (batch, outputs, inputs). The rows lie along the size "batch",
+    or else along axis 0. An `x` that is a scalar or a vector of fixed size has no rows, and gives the
+    shape of `y` followed by that of `x`.
     """
     for node in as_node_tuple([y, x], "the arguments of jacobian"):
         require_float(node)
-    has_batch = x.ndim > 1 or (x.ndim == 1 and not isinstance(x.shape[0], int))
-    batch = x.shape[:1] if has_batch else ()
-    if has_batch:
-        _require_separate_rows(y, x)
-    row_shape = y.shape[len(batch) :]
-    outputs = product(row_shape)
+    has_rows = x.ndim > 1 or (x.ndim == 1 and not isinstance(x.shape[0], int))
+    x_axis, y_axis = _row_axes(y, x) if has_rows else (None, None)
+    y_row = tuple(size for axis, size in enumerate(y.shape) if axis != y_axis)
+    x_row = tuple(size for axis, size in enumerate(x.shape) if axis != x_axis)
+    outputs = product(y_row)
 
     seed = stand_in(y)
     (one_pass,) = backpropagate({y: seed}, [x])
     unit_vectors = cast(equal(reshape(arange(outputs), (outputs, 1)), arange(outputs)), y.dtype)
-    seeds = broadcast_to(
-        reshape(unit_vectors, (outputs, *(1,) * len(batch), *row_shape)), (outputs, *y.shape)
-    )
+    for_one_row = (1 if axis == y_axis else size for axis, size in enumerate(y.shape))
+    seeds = broadcast_to(reshape(unit_vectors, (outputs, *for_one_row)), (outputs, *y.shape))
     stacked = _for_each_seed(one_pass, seed, seeds)
-    if has_batch:
-        stacked = transpose(stacked, (1, 0, *range(2, stacked.ndim)))
-    return gradient(to_shape(stacked, (*y.shape, *x.shape[len(batch) :])), y, name=name)
+    if x_axis is None:
+        return gradient(to_shape(stacked, (*y_row, *x_row)), y, name=name)
+    by_row = transpose(stacked, sorted(range(stacked.ndim), key=lambda axis: axis != 1 + x_axis))
+    return gradient(to_shape(by_row, (x.shape[x_axis], *y_row, *x_row)), y, name=name)
 
 
-def _require_separate_rows(y: Node, x: Node) -> None:
-    """One backward pass serves all rows only if no row of `y` depends on another row of `x`."""
-    rows = x.shape[0]
-    if y.shape[:1] != (rows,):
+def _row_axes(y: Node, x: Node) -> tuple[int, int]:
+    """Those of `x` and of `y`. One backward pass serves all rows only if none depends on another."""
+    rows = "batch" if "batch" in x.shape else x.shape[0]
+    if rows not in (y.shape if rows == "batch" else y.shape[:1]):
         raise GradientError(f"jacobian: y {show(y.shape)} and x {show(x.shape)} must share their batch axis")
+    x_axis, y_axis = x.shape.index(rows), y.shape.index(rows)
     nodes = ordered([y], sources_of)
-    axis_of: dict[Node, int | RowRole] = {node: -x.ndim for node in nodes if node.identity is x.identity}
+    axis_of: dict[Node, int | RowRole] = {
+        node: x_axis - x.ndim for node in nodes if node.identity is x.identity
+    }
     for node in nodes:
-        found = {
-            axis
-            if isinstance(axis, RowRole) or node.body is not None
-            else node.operation.rows(node, position, axis, rows)
-            for position, axis in enumerate(map(axis_of.get, node.sources))
-            if axis is not None
-        }
+        found = set()
+        for position, axis in enumerate(map(axis_of.get, node.sources)):
+            if isinstance(axis, int) and node.body is None:
+                found.add(node.operation.rows(node, position, axis, rows))
+            elif axis is not None:
+                found.add(axis)
         if found:
             axis_of[node] = found.pop() if len(found) == 1 else RowRole.MIXES
-    if rows != 1 and axis_of.get(y, -y.ndim) != -y.ndim:
+    if rows != 1 and axis_of.get(y, y_axis - y.ndim) != y_axis - y.ndim:
         raise GradientError(f"jacobian: a row of {y.name!r} depends on other rows of {x.name!r}; use fg.grad")
+    return x_axis, y_axis
 
 
 def _for_each_seed(result: Node, seed: Node, seeds: Node) -> Node:

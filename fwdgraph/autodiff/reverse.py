@@ -91,6 +91,14 @@ def _summed_to(share: Any, parent: Node, node: Node) -> Node:
     return to_dtype(to_shape(total, parent.shape), parent.dtype)
 
 
+def _refuse_namesakes(output: Node, unreached: list[Node]) -> None:
+    """Zeros would be wrong for a target from before the graph was loaded or built again."""
+    identities = {node.given_name: node.identity for node in unreached if node.given_name}
+    for node in ordered([output]) if identities else ():
+        if identities.get(node.given_name or "", node.identity) is not node.identity:
+            raise GradientError(f"the output depends on another node named {node.name!r}; use graph[name]")
+
+
 def require_float(node: Node) -> Node:
     if node.dtype.kind != "f":
         raise GradientError(f"node {node.name!r} is {node.dtype}, and only float nodes have gradients")
@@ -123,5 +131,6 @@ def grad(output: Node, targets: Node | Iterable[Node], upstream: Any = None) -> 
         if seed.shape != output.shape:
             raise GradientError(f"upstream has shape {show(seed.shape)}, but the output {show(output.shape)}")
     found = _reached({output: gradient(seed, output)}, nodes, stop=())
+    _refuse_namesakes(output, [node for node in nodes if node not in found])
     gradients = [found[node] if node in found else gradient(_zero_at(node), output) for node in nodes]
     return gradients[0] if isinstance(targets, Node) else tuple(gradients)

@@ -48,10 +48,11 @@ class Table:
         sample = list(islice(file, _SAMPLE_LINES))
         if any("\0" in line for line in sample):
             raise UnicodeError  # UTF-16 without a byte order mark passes for UTF-8
+        sample[:1] = [line.removeprefix("# ") for line in sample[:1]]  # as np.savetxt writes a header
         csv.field_size_limit(2**31 - 1)  # to a wrong separator, a long line is one field
         self._spelling, self._separator = spelling, _separator(sample, spelling.decimal_comma)
         self._rest = self._parsed(chain(sample, file))
-        self._line, self.first = next(((line, cells) for line, cells in self._rest if any(cells)), (0, []))
+        self._line, self.first = next(((line, cells) for line, cells in self._rest if cells), (0, []))
         if not self.first:
             raise FeedError("it is empty")
         while not self.first[-1]:  # a separator at the end of each line
@@ -63,13 +64,15 @@ class Table:
         )
         try:
             for cells in reader:
+                if cells and not "".join(cells).strip():
+                    raise _no_values(reader.line_num)
                 yield reader.line_num, [cell.strip() for cell in cells]
         except csv.Error as error:
             raise FeedError(f"line {reader.line_num} is not CSV, so check its quotes: {error}") from None
 
     def header(self, known: set[str]) -> list[str] | None:
         """The names in the first line, or None if that holds values. `known` are names to look for."""
-        names = [self.first[0].removeprefix("# "), *self.first[1:]]  # as np.savetxt writes them
+        names = self.first
         absent = {name.casefold(): name for name in sorted(known.difference(names))}
         names = [name if name in known else absent.get(name.casefold(), name) for name in names]
         if self._spelling.header is not None:
@@ -89,11 +92,10 @@ class Table:
         if not has_header:
             yield self._line, self.first
         for line, cells in self._rest:
-            if not any(cells):
-                # A row of missing values, unless it is a blank line, or only such rows follow.
-                gap = gap or (line if width == 1 or len(cells) > 1 else None)
+            if not cells:  # in a table of one column, a blank line before more rows is a missing value
+                gap = gap or (line if width == 1 else None)
             elif gap:
-                raise FeedError(f"line {gap} has no values; delete it, or write nan for missing numbers")
+                raise _no_values(gap)
             elif len(cells) < width or any(cells[width:]):
                 raise FeedError(
                     f"line {line} has {len(cells)} fields separated by {self._separator!r}, but line "
@@ -121,6 +123,10 @@ class Table:
         if not (value.is_finite() and low <= value <= high and value == int(value)):
             raise FeedError(f"has {cell!r}, which {dtype} cannot hold")
         return int(value)
+
+
+def _no_values(line: int) -> FeedError:
+    return FeedError(f"line {line} has no values; delete it, or write nan for missing numbers")
 
 
 def _tidied(line: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from fwdgraph.errors import GraphError
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.identity import Identity
-from fwdgraph.ir.node import Node
+from fwdgraph.ir.node import Node, counterpart
 from fwdgraph.ir.order import ordered
 from fwdgraph.ops.leaves import PARAMETER
 
@@ -29,7 +29,7 @@ def _built_on(node: Node, versions: Mapping[Identity, Node]) -> Node:
     if all(versions[operand.identity] is operand for operand in (*node.inputs, *node.sources)):
         return node
     body = None if node.body is None else versions[node.body.identity]
-    return node.counterpart(inputs=tuple(versions[operand.identity] for operand in node.inputs), body=body)
+    return counterpart(node, inputs=tuple(versions[operand.identity] for operand in node.inputs), body=body)
 
 
 def require_same_weights(nodes: Sequence[Node]) -> None:

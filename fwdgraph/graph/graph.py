@@ -19,7 +19,7 @@ from fwdgraph.graph.naming import Names, Parameters
 from fwdgraph.graph.rows import Axes, batch_axes
 from fwdgraph.ir.arrays import Array, convert, read_only
 from fwdgraph.ir.identity import Identity
-from fwdgraph.ir.node import Node, as_node_tuple
+from fwdgraph.ir.node import Node, as_node_tuple, counterpart
 from fwdgraph.ir.order import downstream, ordered, owners, with_bodies
 from fwdgraph.ir.sizes import free_names, show
 from fwdgraph.ops.leaves import INPUT, PARAMETER
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from fwdgraph.inspect.profile import Profile
 
 T = TypeVar("T")
+Nodes = tuple[Node, ...]
 
 
 def as_mapping(values: Any, method: str) -> Mapping[Any, Any]:
@@ -65,12 +66,14 @@ class Graph(Drawable):
             merged = counterparts(results, {})
             results = tuple(merged[node.identity] for node in results)
             nodes = tuple(ordered([*results, *listed]))
-        names = Names(nodes)
+        self._hold(results, nodes, None if inputs is None else listed, Names(nodes, {}))
+
+    def _hold(self, outputs: Nodes, nodes: Nodes, inputs: Nodes | None, names: Names) -> None:
         needed = tuple(node for node in nodes if node.operation is INPUT)
-        fed = needed if inputs is None else listed
+        fed = needed if inputs is None else inputs
         _check_inputs(fed, needed, nodes)
         self.__dict__.update(
-            outputs=results,
+            outputs=outputs,
             inputs=fed,
             nodes=nodes,
             signature=Signature(fed, [names.of(node) for node in fed]),
@@ -163,7 +166,7 @@ class Graph(Drawable):
     @cached_property
     def _versions(self) -> dict[Identity, Node]:
         changed = {
-            node.identity: node.counterpart(attrs={"value": value})
+            node.identity: counterpart(node, attrs={"value": value})
             for node, value in self._weights.items()
             if value is not node.attrs["value"]
         }
@@ -232,10 +235,11 @@ class Graph(Drawable):
             needed = (node for node in nodes if node.operation is INPUT)
             inputs = sorted(needed, key=lambda node: places.get(node, len(places)))
         fed = as_node_tuple(inputs, "the inputs of a graph")
-        if all(node in self for node in nodes if node.operation is PARAMETER):
+        if results and all(node in self for node in nodes if node.is_a(PARAMETER)):
             other = self.template.derived(_part, results, fed)  # kept, so that its compiled plan is too
         else:
             other = Graph(results, fed)
+            _refuse_copy(self, other)
         known = self._cut_off | self._weights
         weights = {node: known.pop(node, own) for node, own in other._weights.items()}
         return other._holding(weights, cut_off=known)
@@ -280,7 +284,8 @@ class Graph(Drawable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickled in order, each node finds its inputs already written, so depth needs no recursion.
-        return _unpickle, (with_bodies(self.nodes), self.outputs, self.inputs)
+        names = {self[node]: self.name_of(node) for node in self._weights}
+        return _unpickle, (with_bodies(self.nodes), self.outputs, self.inputs, names)
 
     def __deepcopy__(self, memo: Any) -> Graph:
         return self
@@ -294,8 +299,25 @@ def _fed(graph: Graph) -> set[Identity]:
     return {node.identity for node in downstream(graph.nodes, graph.inputs)}
 
 
-def _part(graph: Graph, outputs: tuple[Node, ...], inputs: tuple[Node, ...]) -> Graph:
-    return Graph(outputs, inputs)
+def _part(graph: Graph, outputs: Nodes, inputs: Nodes) -> Graph:
+    """It keeps the names that the weights have in the whole graph."""
+    return _with_names(outputs, inputs, {node: graph.name_of(node) for node in graph.weights()})
+
+
+def _with_names(outputs: Nodes, inputs: Nodes, kept: Mapping[Node, str]) -> Graph:
+    graph, nodes = object.__new__(Graph), tuple(ordered([*outputs, *inputs]))
+    graph._hold(outputs, nodes, inputs, Names(nodes, kept))
+    return graph
+
+
+def _refuse_copy(graph: Graph, other: Graph) -> None:
+    """The nodes of a graph that was loaded or built again only look like those of the first."""
+    alike = [name for name in other.names.of_parameters.values() if str(name) in graph]
+    if alike and not any(node in graph for node in other.nodes):
+        raise GraphError(
+            f"these nodes are not from this graph, and have their own weights {alike}. After loading or "
+            "unpickling, take nodes by name with graph[name], or move the weights with with_parameters"
+        )
 
 
 def _check_inputs(fed: tuple[Node, ...], needed: tuple[Node, ...], nodes: tuple[Node, ...]) -> None:
@@ -314,5 +336,5 @@ def _check_inputs(fed: tuple[Node, ...], needed: tuple[Node, ...], nodes: tuple[
             raise GraphError(f"node {node.name!r} needs the size {name!r}, which no input has; use inputs=")
 
 
-def _unpickle(nodes: list[Node], outputs: Any, inputs: Any) -> Graph:
-    return Graph(outputs, inputs)
+def _unpickle(nodes: list[Node], outputs: Nodes, inputs: Nodes, names: Mapping[Node, str]) -> Graph:
+    return _with_names(outputs, inputs, names)

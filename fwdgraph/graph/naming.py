@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import difflib
+import functools
+import operator
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fwdgraph.errors import GraphError, UnknownNodeError
 from fwdgraph.ir.arrays import Array
-from fwdgraph.ir.identity import AutomaticName, Identity
+from fwdgraph.ir.identity import AutomaticName
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.order import owners
-from fwdgraph.ops.leaves import PARAMETER
+from fwdgraph.ir.order import downstream, owners
+from fwdgraph.ops.leaves import INPUT, PARAMETER
 
 
 class Names:
@@ -21,16 +23,18 @@ class Names:
     Automatic names count the nodes of each op in their order of creation, and depend on nothing else.
     """
 
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    def __init__(self, nodes: Sequence[Node], kept: Mapping[Node, str]) -> None:
+        """The nodes in `kept` have their automatic names already, as do those from a file."""
+        weights = [node for node in nodes if node.is_a(PARAMETER)]
         self._by_identity = {node.identity: node for node in nodes}
-        self._by_name = _assigned(nodes)
+        self._by_name = _assigned(nodes, kept)
         self._names = {node.identity: name for name, node in self._by_name.items()}
+        size = (len(weights), len(nodes))
         for name, node in self._by_name.items():
             if not node.given_name:
-                node.identity.names[name] = max(len(nodes), node.identity.names.get(name, 0))
+                node.identity.names[name] = max(size, node.identity.names.get(name, size))
 
-        weights = [node for node in nodes if node.operation is PARAMETER]
-        siblings = frozenset(node.identity for node in weights)
+        siblings = frozenset(node.identity for node in nodes if node.is_a(INPUT, PARAMETER))
         self.of_parameters = {
             node: node.given_name or AutomaticName(self._names[node.identity], node.identity, siblings)
             for node in weights
@@ -47,7 +51,9 @@ class Names:
         return self._by_name.get(key) if isinstance(key, str) else None
 
     def _is_from_a_relative(self, name: AutomaticName) -> bool:
-        return name.identity in self._by_identity or not self._by_identity.keys().isdisjoint(name.siblings)
+        """Whether it comes from a graph that shares weights with this one. Others go by their text."""
+        shared = (self._by_identity[each] for each in name.siblings if each in self._by_identity)
+        return name.identity in self._by_identity or any(node.is_a(PARAMETER) for node in shared)
 
     def __getitem__(self, key: object) -> Node:
         node = self.find(key)
@@ -67,22 +73,33 @@ class Names:
                 names = list(self.of_parameters.values())
                 raise UnknownNodeError(f"{self.of(node)!r} is not a parameter; those are {names}")
         unnamed = [node for node in self.of_parameters if not node.given_name]
-        if not set(nodes).issuperset(unnamed):  # keys for all of them were counted as this graph counts
-            elsewhere = {name: x for x in unnamed for name in x.identity.names if name != self.of(x)}
-            for key, node in zip(keys, nodes):
-                if getattr(key, "identity", None) is not node.identity and not node.given_name:
-                    self._refuse_rival(str(key), elsewhere.get(str(key)))
+        is_text = (getattr(key, "identity", None) is not node.identity for key, node in zip(keys, nodes))
+        by_text = {node for node, text in zip(nodes, is_text) if text and not node.given_name}
+        # Keys for all of them were counted as this graph counts.
+        if by_text and not set(nodes).issuperset(unnamed) and self._could_be_others(by_text, unnamed):
+            raise GraphError(
+                f"the names {sorted(map(self.of, by_text))} are ambiguous: a part of this graph has them for "
+                "other weights. Use nodes as keys, as in graph[name], or give the weights names"
+            )
         return nodes
 
-    def _refuse_rival(self, name: str, rival: Node | None) -> None:
-        if rival is not None:
-            raise GraphError(
-                f"{name!r} is ambiguous: another graph gives that name to the weight that is "
-                f"{self.of(rival)!r} here. Use the node as the key, or give the weights names"
-            )
+    def _could_be_others(self, chosen: set[Node], unnamed: list[Node]) -> bool:
+        """Whether another graph has these names for other weights of this one, or a part of it would."""
+        elsewhere = {name for node in unnamed for name in node.identity.names if name != self.of(node)}
+        if elsewhere.intersection(map(self.of, chosen)):
+            return True
+        if chosen != set(unnamed[: len(chosen)]):  # a graph of its own would count from 1
+            return False
+        nodes = list(self._by_identity.values())
+        needs = {node: 1 << at for at, node in enumerate(unnamed)}  # a bit for each weight that a node needs
+        for node in (node for node in nodes if node.inputs):
+            needs[node] = functools.reduce(operator.or_, (needs.get(each, 0) for each in node.inputs))
+        fed = downstream(nodes, (node for node in nodes if node.is_a(INPUT)))
+        parts = {needs.get(node, 0) for node in fed}
+        return any(part.bit_count() == len(chosen) < part.bit_length() for part in parts)
 
 
-def _assigned(nodes: Sequence[Node]) -> dict[str, Node]:
+def _assigned(nodes: Sequence[Node], kept: Mapping[Node, str]) -> dict[str, Node]:
     by_name: dict[str, Node] = {}
     for node in nodes:
         if node.given_name and by_name.setdefault(node.given_name, node) is not node:
@@ -90,8 +107,8 @@ def _assigned(nodes: Sequence[Node]) -> dict[str, Node]:
 
     unnamed = []
     for node in (node for node in nodes if not node.given_name):
-        saved = node.identity.saved_name
-        if saved is None or by_name.setdefault(saved, node) is not node:
+        name = kept.get(node, node.identity.saved_name)
+        if name is None or by_name.setdefault(name, node) is not node:
             unnamed.append(node)
 
     # A gradient shows nodes from inside composites. Counted last, they leave the others their names.
@@ -110,12 +127,13 @@ class Parameters(dict[str, Array]):
 
     def __init__(self, weights: Iterable[tuple[str, Array]]) -> None:
         super().__init__(weights)
-        self._keys: dict[Identity | None, str] = {
-            key.identity: key for key in self if isinstance(key, AutomaticName)
-        }
+        self._keys = {key.identity: key for key in self if isinstance(key, AutomaticName)}
 
     def _own(self, key: Any) -> Any:
-        return self._keys.get(getattr(key, "identity", None), key)
+        if not isinstance(key, AutomaticName):
+            return key
+        is_from_a_relative = not self._keys.keys().isdisjoint(key.siblings)
+        return self._keys.get(key.identity, key if is_from_a_relative else str(key))
 
     def __getitem__(self, key: str) -> Array:
         return super().__getitem__(self._own(key))

@@ -18,6 +18,7 @@ from fwdgraph.inspect.working import Working
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
+from fwdgraph.ops.elementwise import not_equal
 
 ELLIPSIS = "..."
 _WIDTH = 90  # a longer expression gives way to one with its inner parts already evaluated
@@ -111,6 +112,8 @@ class _Writer:
 
     def _copied_from(self, node: Node, index: Index) -> tuple[Node, Index] | None:
         """The element that this one is a mere copy of, if any."""
+        if node.is_a(not_equal):  # which reads better than its body
+            return None
         if node.body is not None:
             return None if node.op in _WRITTEN_AS_CALLS and node is not self.result else (node.body, index)
         if node.op == "where" and node is not self.result:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 Serial = tuple[int, ...]
+GraphSize = tuple[int, int]  # its parameters, and its nodes
 
 _counter = itertools.count()
 
@@ -31,21 +32,21 @@ class Identity:
 
     serial: Serial = field(default_factory=_next_serial)  # sorts nodes in their order of creation
     saved_name: str | None = None  # the automatic name that the node had in its file
-    names: dict[str, int] = field(default_factory=dict)  # its automatic names, and the size of their graphs
+    names: dict[str, GraphSize] = field(default_factory=dict)  # its automatic name in each graph
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Names and inputs go by the order of creation, so that must not become the order of unpickling.
         return _unpickled, (_TIME_OF_LOADING, self.serial, self.saved_name, self.names)
 
 
-def _unpickled(now: Serial, serial: Serial, saved_name: str | None, names: dict[str, int]) -> Identity:
+def _unpickled(now: Serial, serial: Serial, saved_name: str | None, names: dict[str, GraphSize]) -> Identity:
     return Identity(now + serial, saved_name, names)
 
 
 class AutomaticName(str):
     """A name such as parameter_1. Each graph counts from 1, so the name also knows which node it is for.
 
-    `siblings` are the parameters of the graph that gave it out. It is saved as plain text.
+    `siblings` are the inputs and parameters of the graph that gave it out. It is saved as plain text.
     """
 
     identity: Identity
@@ -59,7 +60,7 @@ class AutomaticName(str):
         return name
 
     def __eq__(self, other: object) -> bool:
-        """As text, except for two different weights of graphs that share weights."""
+        """As text, except for two different weights of graphs that share nodes."""
         if isinstance(other, AutomaticName) and other.identity is not self.identity:
             return self.siblings.isdisjoint(other.siblings) and str(self) == str(other)
         return super().__eq__(other)

@@ -86,10 +86,6 @@ class Node(ArrayMethods):
         """Whether this is the result of one of these ops, as in `node.is_a(fg.relu)`."""
         return any(self.operation is getattr(op, "operation", op) for op in ops)
 
-    def counterpart(self, **changes: Any) -> Node:
-        """This node with other weights in it or behind it. As a key, each stands for the other."""
-        return _with_identity(replace(self, **changes), self.identity)
-
     def __repr__(self) -> str:
         return f"<Node {self.name!r}: {self.op} {self.dtype} {show(self.shape)}>"
 
@@ -113,6 +109,11 @@ def as_node_tuple(nodes: Any, what: str) -> tuple[Node, ...]:
         if not isinstance(node, Node):
             raise DTypeError(f"{what} must be nodes, got {type(node).__name__}")
     return found
+
+
+def counterpart(node: Node, **changes: Any) -> Node:
+    """The node with other weights in it or behind it. As a key, each stands for the other."""
+    return _with_identity(replace(node, **changes), node.identity)
 
 
 def _own_copy(option: Any) -> Any:

@@ -48,6 +48,7 @@ class SGD:
             object.__setattr__(self, name, checked(name, getattr(self, name)))
 
     def updates(self, gradients: Mapping[Node, Node], lr: Node) -> dict[Node, Node]:
+        """The next value of each weight and, with momentum, of its velocity."""
         after = {}
         for weight, direction in gradients.items():
             if self.weight_decay:
@@ -81,6 +82,7 @@ class Adam:
         return weight, gradient + self.weight_decay * weight
 
     def updates(self, gradients: Mapping[Node, Node], lr: Node) -> dict[Node, Node]:
+        """The next value of each weight and of its two running means."""
         beta1, beta2 = self.betas
         power1, power2 = parameter(beta1), parameter(beta2)  # each beta to the power of this step's number
         after = {power1: power1 * beta1, power2: power2 * beta2}

@@ -151,7 +151,7 @@ def test_compile_reports_and_writes_files_only_if_asked(command):
     assert "define" in command("compile net.safetensors --ir")
     assert "fmla" in command("compile net.safetensors --assembly --target aarch64")
     assert not list(Path().glob("*.o"))
-    assert "Phase 1" in command("compile net.safetensors --report -o asked")
+    assert "for each tile" in command("compile net.safetensors --report -o asked")
     assert Path("asked.o").exists()
 
 

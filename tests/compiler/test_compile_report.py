@@ -14,7 +14,9 @@ def test_a_layer_is_one_kernel_and_the_memory_is_counted():
     graph = fg.mlp([16, 32, 16], activation="relu", output="linear")
     report = graph.compile_report(target="avx2")
     assert re.search(
-        r"Phase 1, for each tile of \d+ rows:\n  matmul  \(batch, 32\)  matmul_1, A1, Z1\n", report
+        r"for each tile of \d+ rows in batch:\n  matmul  \(batch, 32\)  matmul_1, A1, Z1\n"
+        r" +GEMM rows x 32 x 16; micro-kernels 6x16 2x16/2 1x16/4, nc [\d,]+, packed\n",
+        report,
     )
     assert f"Weights: {sum(value.nbytes for value in graph.parameters.values()):,} bytes" in report
     tile, scratch = (
@@ -25,14 +27,16 @@ def test_a_layer_is_one_kernel_and_the_memory_is_counted():
     assert "IR" not in report and "Assembly" not in report
 
 
-def test_phases_copies_and_nodes_that_need_no_kernel():
+def test_loops_copies_and_nodes_that_need_no_kernel():
     x = fg.input("x", ("batch", 4))
     scale = fg.exp(fg.parameter(np.ones(4, "float32")), name="scale")
     total = fg.sum(fg.multiply(x, scale, name="scaled"), 0, name="total")
     report = fg.Graph([fg.sqrt(total, name="root"), fg.transpose(x, name="turned")]).compile_report()
-    tiled, once = report.split("Phase ")[1:]
+    before, rest = report.split("\n\n")[1].split("\nfor each tile")
+    tiled, after = re.split(r"\n(?=\w)", rest)
+    assert before == "fill    (4,)  total\n        loops over 4 by 4"
     assert "reduce  (batch, 4)  scaled, total" in tiled and "turned" in tiled
-    assert re.match(r"2, once:\n  loop  \(4,\)  .*root\n", once)
+    assert re.match(r"loop    \(4,\)  .*root\n", after)
     assert report.endswith("\n\nComputed while compiling: scale")
 
 

@@ -1,14 +1,20 @@
 """The schedule and the kernels, on every vector width that this machine can run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from llvmlite import ir
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit, softmax
 
 import fwdgraph as fg
+from fwdgraph.compiler import estimates
 from fwdgraph.compiler.cpu.emit.elementwise import OPERATIONS
+from fwdgraph.compiler.cpu.emit.values import POINTER, Code
 from fwdgraph.compiler.kernels import Gemm
 from fwdgraph.compiler.pipeline import make_program, run_passes
+from fwdgraph.compiler.plan import leaves
 from fwdgraph.compiler.runtime import cache
 from fwdgraph.compiler.target import TARGETS, host_targets
 from fwdgraph.ir.op import OPS, Kind
@@ -105,8 +111,8 @@ def test_skipping_zeros_changes_nothing(target, spoiler):
 def test_a_convolution_reads_its_windows_where_they_lie(target, channels, size, stride):
     weight = normal(70, channels, size, size)
     graph = fg.Graph(fg.conv2d(fg.input("x", ("batch", channels, 8, 9)), weight, stride=stride))
-    (schedule,) = (schedule for kernel, schedule in plan_of(graph).kernels if isinstance(kernel, Gemm))
-    assert matmul.windows
+    (gemm,) = (kernel for kernel, _ in plan_of(graph).kernels if isinstance(kernel, Gemm))
+    assert gemm.im2col
     predict = graph.compile(target=target)
     for rows in (0, 1, 3, 80):
         x = normal(rows, channels, 8, 9)
@@ -189,7 +195,7 @@ def test_new_weights_reuse_the_machine_code(monkeypatch):
 def test_clean_feeds_never_meet_python(monkeypatch):
     predict, x = fg.mlp([4, 5, 2]).compile(), np.arange(12).reshape(3, 4)
     expected = predict(x.tolist())
-    monkeypatch.delattr(type(predict.__self__), "_call_in_python")
+    monkeypatch.delattr(type(predict.__self__), "call_in_python")
     for dtype in ("float32", "float64", "int64", "uint8"):
         np.testing.assert_array_equal(predict(x.astype(dtype)), expected)
     np.testing.assert_array_equal(predict(x=x, out=np.empty((3, 2), "float32")), expected)
@@ -200,3 +206,28 @@ def test_clean_feeds_never_meet_python(monkeypatch):
 def test_bad_options_are_named(options):
     with pytest.raises(fg.GraphError, match=next(iter(options))):
         fg.mlp([2, 2]).compile(**options)
+
+
+@pytest.mark.parametrize("likely_size", [1.0, 7.0, 5000.0])
+def test_a_wrong_estimate_of_a_free_size_changes_no_result(likely_size, monkeypatch):
+    monkeypatch.setattr(estimates, "LIKELY_SIZE", likely_size)
+    images, kernels, wide = fg.input("images", ("batch", 5, 6, 7)), normal(130, 5, 2, 3), normal(130, 70)
+    others = fg.input("others", ("n", 70))
+    pooled = fg.relu(fg.max(fg.conv2d(images, kernels), (2, 3))) @ wide
+    scores = fg.softmax(pooled @ others.T * 0.001)
+    graph, feeds = fg.Graph([scores @ others, scores.T @ pooled]), (normal(19, 5, 6, 7), normal(83, 70))
+    for found, expected in zip(graph.compile()(*feeds), graph.forward(*feeds).outputs):
+        np.testing.assert_allclose(found, expected, atol=1e-4 * abs(expected).max())
+
+
+def test_generated_code_refuses_an_estimate_as_an_address():
+    (pointer,) = Code(ir.Module(), "f", None, [POINTER]).arguments
+    with pytest.raises(TypeError):
+        pointer.at(estimates.estimate("batch"))
+
+
+def test_the_caches_of_the_target_set_the_tile_and_the_blocks():
+    targets = (replace(TARGETS["avx2"], l1_kib=16, l2_kib=128), TARGETS["avx2"])
+    small, large = (make_program(fg.mlp([16, 16, 16]), target).plan for target in targets)
+    assert small.tile < large.tile
+    assert small.kernels[0][1].nc < large.kernels[0][1].nc

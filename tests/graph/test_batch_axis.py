@@ -53,6 +53,13 @@ def test_threads_share_a_batch_that_is_not_the_first_axis(monkeypatch):
     assert_allclose(results[2], np.tanh(x @ W).sum(0).T, atol=1e-12)
 
 
+def test_a_jacobian_has_a_row_for_each_of_the_batch(engine):
+    graph, x = time_major(), RANDOM.normal(size=(2, 4, 3))
+    expected = np.einsum("lbo,io->boli", 1 - np.tanh(x @ W) ** 2, W)
+    for y in graph.outputs[1:]:
+        assert_allclose(engine(fg.Graph(fg.jacobian(y, graph["x"])))(x), expected, atol=1e-14)
+
+
 def fitted_loss(inputs, predict, data, **options):
     """The loss of a model whose weight is already right, which is 0 only if rows stay together."""
     nodes = [fg.input(f"x{at}", shape, "float64") for at, shape in enumerate(inputs)]

@@ -182,12 +182,43 @@ def test_the_names_of_a_part_mean_its_own_weights_in_the_whole():
 
 
 def test_text_that_may_mean_either_of_two_weights_is_refused():
-    whole, _, b = towers(1)
-    checkpoint = as_from_a_file(fg.Graph(b).parameters)
-    with pytest.raises(fg.GraphError, match=r"'parameter_1' is ambiguous.*'parameter_2' here"):
+    whole, checkpoint = towers(1)[0], as_from_a_file(fg.Graph(towers(1)[2]).parameters)
+    with pytest.raises(fg.GraphError, match=r"\['parameter_1'\] are ambiguous"):
         whole.with_parameters(checkpoint)
     with pytest.raises(fg.GraphError, match="ambiguous"):
         fg.Trainer(whole.with_outputs(fg.mean(whole.outputs[0])), fg.SGD(), frozen=list(checkpoint))
+
+
+def test_text_is_enough_for_the_first_layer_of_a_chain():
+    graph = fg.Graph(
+        fg.input("x", ("batch", 4), "float64") @ fg.parameter(matrix(1)) @ fg.parameter(matrix(2))
+    )
+    assert_allclose(graph.with_parameters({"parameter_1": np.eye(4)}).forward(X).output, X @ matrix(2))
+
+
+def test_a_part_cut_from_a_graph_reads_the_checkpoint_of_the_whole():
+    checkpoint, (whole, _, b) = as_from_a_file(towers(1)[0].parameters), towers(5)
+    for part in (whole.with_outputs(b), pickle.loads(pickle.dumps(whole.with_outputs(b)))):
+        loaded = part.with_parameters({name: checkpoint[name] for name in part.parameters})
+        assert_allclose(loaded.forward(X).output, X @ matrix(2))
+
+
+def test_the_weights_of_two_towers_can_be_merged_or_copied_across():
+    whole, *outputs = towers(1)
+    a, b = (fg.Graph(y).with_parameters({"parameter_1": matrix(seed)}) for seed, y in enumerate(outputs, 7))
+    merged = whole.with_parameters({**a.parameters, **b.parameters})
+    assert_array_equal(list(merged.parameters.values()), [matrix(7), matrix(8)])
+    for given in (b.parameters, {name: b.parameters[name] for name in a.parameters}):
+        assert_allclose(a.with_parameters(given).forward(X).output, np.tanh(X @ matrix(8)))
+
+
+def test_the_nodes_of_the_original_are_refused_by_a_copy_from_a_file(tmp_path):
+    _, nodes, tuned = two_layers()
+    for copy in (pickle.loads(pickle.dumps(tuned)), fg.load(tuned.save(tmp_path / "m.safetensors"))):
+        with pytest.raises(fg.GraphError, match=r"not from this graph.*\['A', 'B'\]"):
+            copy.with_outputs(nodes["y"])
+        with pytest.raises(fg.GradientError, match="another node named 'A'"):
+            fg.grad(fg.sum(copy["hidden"]), nodes["A"])
 
 
 def test_a_gradient_leaves_the_nodes_their_names():

@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 from case_format import assert_outputs
 from op_cases import CASES, example
-from processes import modules_loaded_by
+from processes import modules_loaded_by, posix_only
 from saved_files import VERSION_1, contents, reloaded, slots, with_gradients, write
 
 import fwdgraph as fg
@@ -128,6 +128,7 @@ def test_a_failed_save_leaves_the_old_file_whole(path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
+@posix_only
 def test_saving_again_keeps_a_link_and_the_permissions(tmp_path):
     file, link = fg.mlp([2, 2]).save(tmp_path / "new" / "M.SafeTensors"), tmp_path / "link.safetensors"
     file.chmod(0o600)

@@ -253,6 +253,8 @@ def assigns_a_column(x):
         (lambda x: x.cumsum(), 0, "cumsum"),
         (lambda x: np.asarray(x), 0, "np.asarray"),
         (lambda x: x @ W.T, 0, "inner sizes"),
+        (lambda x: x["age"], 0, "no column names"),
+        (lambda x: np.eye(6)[x.argmax(1)], 0, "fg.take"),
     ],
 )
 def test_an_error_names_the_cause_and_the_users_line(function, line, words):
@@ -339,6 +341,25 @@ def test_a_graph_that_differs_from_its_function_is_refused_at_the_line(need, fun
 @pytest.mark.parametrize("rows", [1, 50])
 def test_chance_and_rounding_are_no_difference(function, rows):
     assert fg.trace(function, RANDOM.normal(size=(rows, 6))).inputs[0].shape == ("batch", 6)
+
+
+@pytest.mark.parametrize("function", [lambda x: x - x.mean(0), lambda x: (x - x.mean(0)).mean(0)])
+def test_a_long_sum_that_numpy_rounds_more_is_no_difference(function):
+    x = RANDOM.normal(100, 1, (200_000, 4)).astype("float32")
+    assert fg.trace(function, x).inputs[0].shape == ("batch", 4)
+
+
+def test_a_difference_is_found_however_small_its_share(need):
+    many_rows = need("pandas").DataFrame(
+        RANDOM.normal(size=(20_000, 2)).astype("float32"), columns=["a", "b"]
+    )
+    for function, example in [
+        (lambda x: x / x.std(axis=0), many_rows),
+        (lambda x: np.floor(x * (255 if isinstance(x, np.ndarray) else 1)), np.array([[1, 0.2]])),
+        (lambda x: np.hstack([x * 1e7, x + isinstance(x, np.ndarray)]), np.array([[3.0]])),
+    ]:
+        with pytest.raises(fg.ModelError, match="where the function gives"):
+            fg.trace(function, example)
 
 
 def test_the_check_leaves_the_arguments_as_they_were():

@@ -6,6 +6,7 @@ from case_format import FLOATS, WIDTHS, assert_outputs, example
 from op_cases import CASES, FAMILIES
 
 import fwdgraph as fg
+from fwdgraph.eager.executor import execute
 from fwdgraph.ir.op import OPS
 from fwdgraph.ir.order import with_bodies
 
@@ -104,3 +105,12 @@ def test_compiled_gradients_match_executed_ones(family, dtype, order, widths, bu
     for node, array, wanted in zip(floats(graph.inputs), found, expected):
         atol = tolerance * np.abs(wanted).max(initial=1)
         np.testing.assert_allclose(array, wanted, rtol=0, atol=atol, err_msg=node.name, strict=True)
+
+
+@each(CASES)
+def test_the_plain_executor_gives_the_bits_of_a_forward_pass(case, build):
+    graph, feeds, _ = build([case])
+    arrays, sizes, _ = graph.signature.bind([feeds], {}, copy=False)
+    values = execute(graph.outputs, dict(zip(graph.inputs, arrays)), sizes)
+    for node, expected in zip(graph.outputs, graph.forward(feeds).outputs):
+        np.testing.assert_array_equal(values[node], expected)

@@ -18,7 +18,7 @@ from op_cases import FAMILIES
 from processes import FULL_SIZE, cap_memory, in_new_process, linux_only, memory_in_use, scaled
 
 import fwdgraph as fg
-from fwdgraph.compiler import memory
+from fwdgraph.compiler.cpu import packing
 from fwdgraph.compiler.runtime import cpython
 from fwdgraph.compiler.runtime.cache import library_for
 from fwdgraph.compiler.runtime.entry import Slot
@@ -42,13 +42,13 @@ def guarded(array, at_end):
 
 def run_between_guards(graph, target, examples):
     for at_end in (False, True):
-        with patch.object(memory, "aligned_bytes", lambda n, end=at_end: guarded(np.zeros(n, "u1"), end)):
+        with patch.object(packing, "aligned_bytes", lambda n, end=at_end: guarded(np.zeros(n, "u1"), end)):
             compiled = graph.compile(target=target).__self__
         compiled.context[Slot.SCRATCH_BYTES] = 0  # scratch then comes from Python's checking allocator
         for feeds, expected in examples:
             outputs = [np.zeros(array.shape, node.dtype) for node, array in zip(graph.outputs, expected)]
             arrays = [guarded(array, at_end) for array in (*feeds, *outputs)]
-            assert_outputs(graph, compiled._run_exactly(compiled, *arrays), expected)
+            assert_outputs(graph, compiled.run_exactly(compiled, *arrays), expected)
 
 
 def guard_ops(target):

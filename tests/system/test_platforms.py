@@ -58,7 +58,7 @@ def test_a_large_stack_frame_and_calls_into_the_c_library():
 
 
 def test_a_graph_is_saved_loaded_and_drawn(tmp_path):
-    """It has no tensors, which safetensors mishandled before 0.4.4."""
+    """Even one that has no tensors."""
     graph = fg.Graph(fg.tanh(fg.input("größe", ("batch",)), name="y"))
     run = fg.load(graph.save(tmp_path / "größe.safetensors")).forward([0.5])
     np.testing.assert_allclose(run.output, np.tanh([0.5]), rtol=1e-6)

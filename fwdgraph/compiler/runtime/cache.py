@@ -49,8 +49,8 @@ def library_for(plan: Plan, target: Target) -> engine.Library:
 
 def c_library_for(plan: Plan, target: Target, weights: Array) -> engine.Library:
     """The plan's C functions, tied to weights that the caller keeps alive."""
-    code = _machine_code(_c_source_of, plan, target)
-    return engine.Library(code, {"weights": weights.ctypes.data}, ["graph_call", "graph_predict"])
+    symbols = {**cpython.symbols(), "weights": weights.ctypes.data}
+    return engine.Library(_machine_code(_c_source_of, plan, target), symbols, ["graph_call", "graph_predict"])
 
 
 def _machine_code(write: Callable[[Plan, Target], str], plan: Plan, target: Target) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any
 from fwdgraph.errors import DTypeError, FwdGraphError, ModelError, ShapeError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.trace.arguments import Arguments, results_of
-from fwdgraph.interop.trace.checking import first_parting, resized
+from fwdgraph.interop.trace.checking import Check, resized
 from fwdgraph.interop.trace.idioms import recognise
 from fwdgraph.interop.trace.tracer import Trace, Tracer
 from fwdgraph.interop.trace.writes import refuse_stale_reads
@@ -62,11 +62,16 @@ def _checked_graph(arguments: Arguments, fixed: Fixed) -> Graph:
 
     if not arguments.has_only_examples:
         return graph
-    if parting := first_parting(graph, arguments, record.calls, arguments.examples):
-        raise ModelError(_with_line(f"on the example, {parting.message}", parting.origin))
-    if free and (
-        parting := first_parting(graph, arguments, record.calls, resized(arguments.examples, [*free]))
-    ):
+    on_example = Check(graph, record.calls, arguments.examples)
+    on_other_rows = Check(graph, record.calls, resized(arguments.examples, [*free]))
+    parting = (
+        on_example.differing_call()
+        or on_other_rows.differing_call()
+        or on_example.differing_result(arguments)
+    )
+    if parting:
+        raise ModelError(_with_line(f"on rows of the example, {parting.message}", parting.origin))
+    if free and (parting := on_other_rows.differing_result(arguments)):
         reason = _reason("computes something else for another number of rows", parting.origin)
         return _checked_graph(arguments, {**fixed, **dict.fromkeys(free.values(), reason)})
     return graph

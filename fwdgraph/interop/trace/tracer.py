@@ -134,6 +134,10 @@ class Tracer(NDArrayOperatorsMixin, Traced):
             return self.trace.call(operator.attrgetter(name), [self], {})
         if name.startswith("_") or name == "node":
             raise AttributeError(name)
+        if not hasattr(self.node, name):
+            raise AttributeError(
+                f"a traced array has no {name!r}; it acts as an ndarray, even for a DataFrame"
+            )
         if not callable(attribute := getattr(self.node, name)):
             return attribute
 
@@ -147,6 +151,8 @@ class Tracer(NDArrayOperatorsMixin, Traced):
         return traced
 
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            raise DTypeError("a traced array has no column names; pick a column by its place, as in x[:, 0]")
         return self.trace.call(operator.getitem, [self, key], {})
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -172,7 +178,13 @@ class Tracer(NDArrayOperatorsMixin, Traced):
         return bool(self.node)
 
     def __array__(self, *args: Any, **options: Any) -> Any:
-        return self.node.__array__()
+        raise DTypeError(
+            "a traced array has no values to give to NumPy; leave out np.asarray, write np.stack for "
+            "np.array, and fg.take(table, indices, axis=0) for table[indices]"
+        )
+
+    def __format__(self, specification: str) -> str:
+        return repr(self)
 
     def __copy__(self, memo: Any = None) -> Any:
         return self.copy()

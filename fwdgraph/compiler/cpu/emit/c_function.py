@@ -56,9 +56,10 @@ def emit_allocating_function(module: Any, plan: Plan, prefix: str) -> None:
         code.finish(
             code.call(f"{prefix}_predict", INT32, *code.arguments, code.stack(BYTE, _STACK_BYTES), needed)
         )
-    scratch = code.call("malloc", POINTER, needed)
+    # Python's allocator needs no GIL, and a Windows process has several functions called malloc.
+    scratch = code.call("PyMem_RawMalloc", POINTER, needed)
     status = code.call(f"{prefix}_predict", INT32, *code.arguments, scratch, needed)  # it refuses a null
-    code.call("free", None, scratch)
+    code.call("PyMem_RawFree", None, scratch)
     code.finish(status)
 
 
