@@ -14,6 +14,7 @@ from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import downstream
 from fwdgraph.ir.sizes import show
+from fwdgraph.ops import core, elementwise
 
 _IN_LOSSES = {"subtract", "multiply", "power", "negative", "abs", "log"}
 
@@ -39,7 +40,7 @@ def dense_layers(scene: Scene) -> list[Layer]:
     """The layers in order. What comes before the first, such as scaling, or after the last is left out."""
     graph = scene.graph
     fed = downstream(graph.nodes, graph.inputs)
-    products = [node for node in graph.nodes if node.op == "matmul" and node in fed]
+    products = [node for node in graph.nodes if node.is_a(core.matmul) and node in fed]
     if not products:
         raise _not_dense("the graph multiplies no input by a matrix")
     users = graph.derived(users_of)
@@ -57,7 +58,7 @@ def dense_layers(scene: Scene) -> list[Layer]:
             raise _not_dense(f"{scene.name(weight)!r} is empty")
         steps = _steps(product, following, users, fed, set(graph.outputs))
         total, bias = product, None
-        if steps and steps[0].op in ("add", "add_bias") and not fed.issuperset(steps[0].inputs):
+        if steps and steps[0].is_a(elementwise.add, core.add_bias) and not fed.issuperset(steps[0].inputs):
             total = steps.pop(0)
             bias = next(operand for operand in total.inputs if operand not in fed)
         if bias is not None and _fixed_value(scene, bias).size not in (1, matrix.shape[1]):

@@ -21,6 +21,7 @@ from fwdgraph.errors import GraphError
 from fwdgraph.inspect.numbers import counted, number
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
+from fwdgraph.ops import activations
 from fwdgraph.ops.leaves import INPUT
 
 WHOLE, FIRST, LAST = 10, 4, 2  # a layer wider than WHOLE shows only its first and last neurons
@@ -93,7 +94,7 @@ def _columns(scene: Scene, layers: list[Layer], row: int) -> list[Column]:
     columns = [Column(0, source, "input", caption, width, figures(source, width))]
     for index, layer in enumerate(layers, start=1):
         width = layer.weights.shape[1]
-        ops = " · ".join(step.op for step in layer.after if step.op != "identity") or "linear"
+        ops = " · ".join(step.op for step in layer.after if not step.is_a(activations.identity)) or "linear"
         found = figures(layer.activation, width, layer.total)
         found |= {} if layer.biases is None else {"bias": layer.biases}
         role = "output" if layer is layers[-1] else "op"

@@ -18,7 +18,7 @@ from fwdgraph.inspect.working import Working
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
-from fwdgraph.ops.elementwise import not_equal
+from fwdgraph.ops import elementwise, movement, reductions
 
 ELLIPSIS = "..."
 _WIDTH = 90  # a longer expression gives way to one with its inner parts already evaluated
@@ -99,7 +99,7 @@ class _Writer:
             return _literal(value)
         if node.kind is Kind.MATMUL:
             return self._dot_product(node, index, depth - 1)
-        if node.op == "sum" or (node.kind is Kind.REDUCE and node is self.result):
+        if node.is_a(reductions.sum) or (node.kind is Kind.REDUCE and node is self.result):
             return self._reduction(node, index, depth - 1)
         if node.kind is Kind.ELEMENTWISE or node.body is not None:
             return self._elementwise(node, index, depth - 1)
@@ -112,32 +112,32 @@ class _Writer:
 
     def _copied_from(self, node: Node, index: Index) -> tuple[Node, Index] | None:
         """The element that this one is a mere copy of, if any."""
-        if node.is_a(not_equal):  # which reads better than its body
+        if node.is_a(elementwise.not_equal):  # which reads better than its body
             return None
         if node.body is not None:
             return None if node.op in _WRITTEN_AS_CALLS and node is not self.result else (node.body, index)
-        if node.op == "where" and node is not self.result:
+        if node.is_a(elementwise.where) and node is not self.result:
             condition, chosen, other = node.inputs
             source = chosen if self.values[condition][self._within(condition, index)] else other
             return source, self._within(source, index)
-        if node.op == "broadcast_to" or (node.op == "cast" and node.dtype.kind == "f"):
+        if node.is_a(movement.broadcast_to) or (node.is_a(elementwise.cast) and node.dtype.kind == "f"):
             return node.inputs[0], self._within(node.inputs[0], index)
-        if node.op == "transpose":
+        if node.is_a(movement.transpose):
             return node.inputs[0], tuple(index[at] for at in np.argsort(node.attrs["axes"]))
-        if node.op == "reshape":
+        if node.is_a(movement.reshape):
             flat = np.ravel_multi_index(index, np.shape(self.values[node])) if index else 0
             return node.inputs[0], _unravel(int(flat), np.shape(self.values[node.inputs[0]]))
         return None
 
     def _elementwise(self, node: Node, index: Index, depth: int) -> Term:
         terms = [self.term(operand, self._within(operand, index), depth) for operand in node.inputs]
-        if node.op == "multiply" and terms[0] == terms[1] and " " in terms[0].text:
+        if node.is_a(elementwise.multiply) and terms[0] == terms[1] and " " in terms[0].text:
             return infix(terms[0], "^", Binding.POWER, Term("2"))
-        if node.op == "add" and terms[0] == terms[1] and " " in terms[0].text:
+        if node.is_a(elementwise.add) and terms[0] == terms[1] and " " in terms[0].text:
             return infix(Term("2"), "x", Binding.PRODUCT, terms[0])
         if node.op in OPERATORS:
             return infix(terms[0], *OPERATORS[node.op], terms[1])
-        if node.op == "negative":
+        if node.is_a(elementwise.negative):
             text, binding = terms[0]
             if text == "0":
                 return terms[0]
@@ -168,7 +168,7 @@ class _Writer:
             along = iter(_unravel(flat, elements.shape))
             return self.term(operand, tuple(at if isinstance(at, int) else next(along) for at in key), depth)
 
-        if node.op == "sum":
+        if node.is_a(reductions.sum):
             return summed(_largest(elements.ravel(), element))
         if elements.size > _ALL_TERMS:
             return Term(f"{node.op}({elements.size:,} values)")

@@ -22,6 +22,7 @@ from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
 from fwdgraph.ir.sizes import resolve, show
+from fwdgraph.ops import core, elementwise
 
 Arithmetic = Callable[[Index], str]
 
@@ -123,7 +124,7 @@ class _Page:
         if node.kind is not Kind.MATMUL or node.given_name or len(self.users[node]) != 1:
             return False
         (user,) = self.users[node]
-        is_sum = user.op in ("add", "add_bias") and user.inputs[0] is node
+        is_sum = user.is_a(elementwise.add, core.add_bias) and user.inputs[0] is node
         return is_sum and node not in self.graph.outputs and self.run.overridden.isdisjoint([node, user])
 
     def _inlined_in(self, node: Node) -> Node | None:

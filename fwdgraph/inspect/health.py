@@ -8,6 +8,7 @@ from fwdgraph.eager.run import Run
 from fwdgraph.inspect.numbers import counted, number, statistics
 from fwdgraph.inspect.queries import users_of, with_batch_axis
 from fwdgraph.ir.node import Node
+from fwdgraph.ops import activations, elementwise
 
 # Outputs beyond which the slope is under 4% of its peak.
 _STEEP_BETWEEN = {"sigmoid": (0.01, 0.99), "tanh": (-0.98, 0.98)}
@@ -19,7 +20,7 @@ def diagnosis(run: Run, node: Node) -> str | None:
         return None
     if node.op in _STEEP_BETWEEN:
         return _saturation(run, node)
-    return _dead_units(run, node) if node.op == "relu" else None
+    return _dead_units(run, node) if node.is_a(activations.relu) else None
 
 
 def _saturation(run: Run, node: Node) -> str | None:
@@ -38,7 +39,7 @@ def _saturation(run: Run, node: Node) -> str | None:
 def _is_part_of_silu(run: Run, node: Node) -> bool:
     """Exporters write SiLU as `x * sigmoid(x)`, which passes its gradient when the sigmoid is 1."""
     users = run.graph.derived(users_of)[node]
-    return any(user.op == "multiply" and node.inputs[0] in user.inputs for user in users)
+    return any(user.is_a(elementwise.multiply) and node.inputs[0] in user.inputs for user in users)
 
 
 def _dead_units(run: Run, node: Node) -> str | None:

@@ -18,6 +18,7 @@ from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
 from fwdgraph.ir.order import ordered
+from fwdgraph.ops import activations, core, elementwise
 from fwdgraph.ops.leaves import CONSTANT, PARAMETER
 
 COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
@@ -42,7 +43,11 @@ def is_deliberate(run: Run, node: Node) -> bool:
 
 def is_log_mask(run: Run, node: Node) -> bool:
     """Whether this is `log(keep)`, which turns zeros and ones into a mask, and is used as one."""
-    return node.op == "log" and bool(np.isin(run[node.inputs[0]], (0, 1)).all()) and is_deliberate(run, node)
+    return (
+        node.is_a(elementwise.log)
+        and bool(np.isin(run[node.inputs[0]], (0, 1)).all())
+        and is_deliberate(run, node)
+    )
 
 
 def _misread(graph: Graph, readers: frozenset[str]) -> set[Node]:
@@ -66,11 +71,11 @@ def faults_made(step: Node, values: Values) -> Array:
     if step.kind is Kind.ELEMENTWISE:
         inherited = functools.reduce(np.logical_or, (np.isinf(values[operand]) for operand in step.inputs))
     else:
-        inherited = step.kind is not Kind.MATMUL and step.op not in ("sum", "scatter_add")
+        inherited = not step.operation.adds_terms or step.kind is Kind.MOVEMENT
     return np.asarray(np.isnan(value) | (np.isinf(value) & np.logical_not(inherited)))
 
 
 def has_fully_masked_row(step: Node, values: Values) -> bool:
-    if step.op not in ("softmax", "log_softmax") or "axis" not in step.attrs:
+    if not step.is_a(core.softmax, activations.log_softmax):
         return False
     return bool(np.all(values[step.inputs[0]] == -np.inf, axis=step.attrs["axis"]).any())

@@ -21,6 +21,7 @@ from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.provenance import Origin
+from fwdgraph.ops import elementwise
 from fwdgraph.ops.leaves import PARAMETER
 
 
@@ -70,7 +71,7 @@ def _not_discarded(run: Run, spoiled: set[Node]) -> set[Node]:
     for node in reversed(run.graph.nodes):
         if node in run.overridden or node.op in COMPARISONS:
             continue
-        if node.op == "where":
+        if node.is_a(elementwise.where):
             condition = with_batch_axis(run, node.inputs[0])
             for branch, taken in zip(node.inputs[1:], (condition, ~condition)):
                 if node in used and not is_finite(np.where(taken, with_batch_axis(run, branch), 0)):

@@ -35,10 +35,10 @@ def test_through_every_op_it_matches_backward_passes_or_refuses_to_mix_rows(case
         units = np.eye(run.output.size).reshape(-1, *run.output.shape)
         full = np.reshape([run.backward(unit)[x] for unit in units], run.output.shape + run[x].shape)
         if x.ndim > 1 or x.shape == ("batch",):
-            same_rows = np.eye(len(run[x]), dtype=bool)
-            by_rows = np.moveaxis(full, y.ndim, 1) if y.shape[:1] == x.shape[:1] else None
-            if x.shape[0] == "batch" and "batch" in y.shape:
-                by_rows = np.moveaxis(full, (y.shape.index("batch"), y.ndim), (0, 1))
+            rows = "batch" if "batch" in x.shape else x.shape[0]
+            same_rows, by_rows = np.eye(run[x].shape[x.shape.index(rows)], dtype=bool), None
+            if rows in (y.shape if rows == "batch" else y.shape[:1]):
+                by_rows = np.moveaxis(full, (y.shape.index(rows), y.ndim + x.shape.index(rows)), (0, 1))
             if by_rows is None or by_rows[~same_rows].any():
                 with pytest.raises(fg.GradientError, match="jacobian"):
                     fg.jacobian(y, x)

@@ -85,3 +85,12 @@ def slope_by(rule, x):
 def test_mistakes_are_clear_errors(use, message):
     with pytest.raises(fg.FwdGraphError, match=message):
         use(fg.input("x", (3,)))
+
+
+@pytest.mark.parametrize("name", ["where", "matmul", "constant", "parameter", "transpose", "sum", "slice"])
+def test_an_op_that_has_the_name_of_a_built_in_one_is_not_taken_for_it(name, engine):
+    graph = fg.Graph(fg.define_op(name, fg.log)(fg.input("x", ("batch", 2), "float64")) * 2)
+    np.testing.assert_allclose(engine(graph)([1, 4]), 2 * np.log([1, 4]))
+    run = graph.forward([1, -4])
+    assert run.first_nonfinite().node.op == name
+    assert "log(1)" in run.explain() and name in run.to_dot().source

@@ -31,5 +31,5 @@ def test_one_command_makes_the_pictures(tmp_path):
         return {path.name: sorted(Picture(path.read_bytes()).words) for path in folder.glob("*.svg")}
 
     assert pictures(tmp_path) == pictures(DOCS / "images")
-    pages = "".join((DOCS / page).read_text(encoding="utf-8") for page in ("tutorial.md", "drawing.md"))
+    pages = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
     assert set(re.findall(r"\(images/(.*?)\)", pages)) == set(pictures(tmp_path))
