@@ -28,6 +28,7 @@ from fwdgraph.ir.provenance import scope
 from fwdgraph.ops import activations, core, layers, losses
 from fwdgraph.ops.activations import *  # noqa: F403
 from fwdgraph.ops.core import *  # noqa: F403
+from fwdgraph.ops.cumulative import cumsum
 from fwdgraph.ops.define import define_op
 from fwdgraph.ops.elementwise import (
     abs,
@@ -63,12 +64,14 @@ from fwdgraph.ops.elementwise import (
     tanh,
     where,
 )
+from fwdgraph.ops.gathering import gather, scatter, scatter_add
 from fwdgraph.ops.indexing import take
 from fwdgraph.ops.labels import label
 from fwdgraph.ops.layers import *  # noqa: F403
 from fwdgraph.ops.leaves import constant, input, parameter
 from fwdgraph.ops.losses import *  # noqa: F403
 from fwdgraph.ops.movement import broadcast_to, reshape, transpose
+from fwdgraph.ops.padding import pad
 from fwdgraph.ops.reductions import argmax, max, mean, min, sum
 from fwdgraph.ops.slices import concatenate
 
@@ -108,14 +111,15 @@ else:
 
 __all__ = [
     "SGD", "Adam", "AdamW", "CompileError", "DTypeError", "FeedError", "FwdGraphError", "GradientError",
-    "Gradients", "Graph", "GraphError", "History", "ModelError", "Node", "NonFiniteError",
-    "OutOfRangeError", "Run", "ShapeError", "Trainer", "UnknownNodeError", "abs", "add", "argmax",
-    "broadcast_to", "cast", "check_gradients", "clip", "compare", "concatenate", "constant", "cos",
-    "define_op", "divide", "equal", "erf", "erfc", "exp", "expm1", "floor", "floor_divide", "from_onnx",
-    "from_sklearn", "from_torch", "grad", "greater", "greater_equal", "input", "jacobian", "label", "less",
+    "Gradients", "Graph", "GraphError", "History", "ModelError", "Node", "NonFiniteError", "OutOfRangeError",
+    "Run", "ShapeError", "Trainer", "UnknownNodeError", "abs", "add", "argmax", "broadcast_to", "cast",
+    "check_gradients", "clip", "compare", "concatenate", "constant", "cos", "cumsum", "define_op", "divide",
+    "equal", "erf", "erfc", "exp", "expm1", "floor", "floor_divide", "from_onnx", "from_sklearn",
+    "from_torch", "gather", "grad", "greater", "greater_equal", "input", "jacobian", "label", "less",
     "less_equal", "load", "log", "log1p", "max", "maximum", "mean", "min", "minimum", "mlp", "multiply",
-    "negative", "not_equal", "parameter", "power", "reshape", "rint", "scope", "sin", "sqrt", "stop_gradient",
-    "subtract", "sum", "take", "tanh", "to_numba", "trace", "transpose", "where",
+    "negative", "not_equal", "pad", "parameter", "power", "reshape", "rint", "scatter", "scatter_add",
+    "scope", "sin", "sqrt", "stop_gradient", "subtract", "sum", "take", "tanh", "to_numba", "trace",
+    "transpose", "where",
 ]  # fmt: skip
 __all__ += activations.__all__
 __all__ += core.__all__

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import Size, product, show
 from fwdgraph.ops.elementwise import to_dtype
-from fwdgraph.ops.movement import to_shape, transpose
+from fwdgraph.ops.gathering import positions
+from fwdgraph.ops.movement import broadcast_to, to_shape, transpose
 from fwdgraph.ops.reductions import sum
 
 Labels = list[Any]
@@ -73,3 +74,19 @@ def _arranged(term: Term, groups: Sequence[Labels]) -> Node:
         x, labels = to_dtype(sum(x, summed), x.dtype), [label for label in labels if label in wanted]
     x = x if labels == wanted else transpose(x, [labels.index(label) for label in wanted])
     return to_shape(x, tuple(product(term.sizes[label] for label in group) for group in groups))
+
+
+def diagonals(term: Term) -> Term:
+    """The term with each repeated label taken along its diagonal, as `contract` needs it."""
+    x, labels = term
+    distinct = list(dict.fromkeys(labels))
+    if distinct == labels:
+        return term
+    shape = tuple(x.shape[labels.index(label)] for label in distinct)
+    return Term(x[tuple(positions(shape, distinct.index(label)) for label in labels)], distinct)
+
+
+def stretched(term: Term, sizes: Mapping[Any, Size]) -> Term:
+    """The term broadcast to `sizes`, since a matmul does not broadcast the axis that it sums over."""
+    shape = tuple(sizes.get(label, size) for label, size in term.sizes.items())
+    return term if shape == term.node.shape else Term(broadcast_to(term.node, shape), term.labels)

@@ -1,12 +1,48 @@
-"""Functions that several importers meet, and that are no ops of their own."""
+"""The elementwise functions that importers and NumPy have, and that are no ops of their own."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from fwdgraph.ir.arrays import BOOL, FLOAT64
 from fwdgraph.ir.node import Node
-from fwdgraph.ops.elementwise import cos, equal, exp, expm1, floor, sin, sqrt, to_float, where
-from fwdgraph.ops.reductions import sum
+from fwdgraph.ops.define import as_nodes
+from fwdgraph.ops.elementwise import (
+    cast,
+    cos,
+    equal,
+    exp,
+    expm1,
+    floor,
+    floor_divide,
+    log,
+    log1p,
+    minimum,
+    not_equal,
+    sin,
+    sqrt,
+    to_dtype,
+    to_float,
+    where,
+)
+from fwdgraph.ops.movement import full_like
+
+
+def truth(x: Any) -> Node:
+    (node,) = as_nodes([x])
+    return to_dtype(node, BOOL)
+
+
+def logical_and(a: Any, b: Any) -> Node:
+    return truth(a) * truth(b)
+
+
+def logical_or(a: Any, b: Any) -> Node:
+    return truth(a) + truth(b)
+
+
+def logical_xor(a: Any, b: Any) -> Node:
+    return not_equal(truth(a), truth(b))
 
 
 def logical_not(x: Any) -> Node:
@@ -17,14 +53,8 @@ def is_nan(x: Node) -> Node:
     return logical_not(equal(x, x))
 
 
-def root(squares: Node) -> Node:
-    """The square root of a sum of squares. As in PyTorch's norms and deviations, its gradient at 0 is 0."""
-    return where(equal(squares, 0), 0, sqrt(where(equal(squares, 0), 1, squares)))
-
-
-def length(x: Node, axis: Any, keepdims: bool) -> Node:
-    """The Euclidean norm."""
-    return root(to_float(sum(x * x, axis, keepdims)))
+def sign(x: Node) -> Node:
+    return where(is_nan(x), x, cast(x > 0, x.dtype) - cast(x < 0, x.dtype))
 
 
 def ceil(x: Node) -> Node:
@@ -43,3 +73,50 @@ def sinh(x: Node) -> Node:
 def cosh(x: Node) -> Node:
     x = to_float(x)
     return (exp(x) + exp(-x)) * 0.5
+
+
+def asinh(x: Node) -> Node:
+    x = to_float(x)
+    side = where(x < 0, full_like(x, -1), 1)  # the formula is accurate for x >= 0, and the function is odd
+    size = side * x
+    held = minimum(size, 1e18)  # the ratio below is 1 to the last digit long before the square overflows
+    return side * log1p(size + size * (held / (1 + sqrt(1 + held * held))))
+
+
+def acosh(x: Node) -> Node:
+    x = to_float(x)
+    return log(x) + log1p(sqrt((x - 1) / x * ((x + 1) / x)))
+
+
+def atanh(x: Node) -> Node:
+    x = to_float(x)
+    return (log1p(x) - log1p(-x)) * 0.5
+
+
+def truncated_divide(a: Node, b: Node) -> Node:
+    """The quotient of integers, rounded towards 0."""
+    floored = floor_divide(a, b)
+    return where(where(equal(floored * b, a), False, floored < 0), floored + 1, floored)
+
+
+def fmod(a: Node, b: Node) -> Node:
+    """What is left of a division, with the sign of `a`."""
+    if a.dtype.kind != "f":
+        return a - b * truncated_divide(a, b)
+    return to_dtype(_fmod_in_float64(a, b), a.dtype)
+
+
+def remainder(a: Node, b: Node) -> Node:
+    """What is left of a division, with the sign of `b`."""
+    if a.dtype.kind != "f":
+        return a - b * floor_divide(a, b)
+    rest = _fmod_in_float64(a, b)
+    signs_differ = where(abs(rest) > 0, equal(a < 0, b > 0), False)
+    return to_dtype(where(signs_differ, rest + b, rest), a.dtype)
+
+
+def _fmod_in_float64(a: Node, b: Node) -> Node:
+    x, y = to_dtype(a, FLOAT64), to_dtype(b, FLOAT64)  # the product below needs the extra digits
+    size = where(abs(x) < abs(y), abs(x), abs(x) - floor(abs(x / y)) * abs(y))
+    size = where(size < 0, size + abs(y), size)  # the quotient was rounded up to a whole number
+    return where(x < 0, -size, size)

@@ -1,5 +1,7 @@
 """The moves that grow a random graph. Each takes the `Example` so far, `e`, and one of its nodes."""
 
+import numpy as np
+
 import fwdgraph as fg
 from fwdgraph.ir.sizes import factors, product
 from fwdgraph.ops import activations
@@ -179,6 +181,27 @@ def concatenate(e, x):
 
 
 @move(1)
+def gather_or_scatter(e, x):
+    if not x.ndim:
+        return None
+    axis, shape, op = e.axis(x), list(x.shape), e.pick([fg.gather, fg.scatter, fg.scatter_add])
+    shape[axis] = 1 if op is fg.scatter else e.pick([1, 2, 5])  # scatter refuses two updates of one place
+    index = e.indices(x.shape[axis], shape)
+    return op(x, axis, index) if op is fg.gather else op(x, axis, index, e.pick([2, e.leaf(*shape)]))
+
+
+@move(1)
+def pad(e, x):
+    amounts = [e.pick([0, 0, 1, 2, -1]) for _ in range(e.pick([2, 4]))]
+    return fg.pad(x, amounts, *e.pick([(), ("constant", 1), ("reflect",), ("replicate",), ("circular",)]))
+
+
+@move(1)
+def cumulative(e, x):
+    return e.pick([fg.cumsum, fg.cumsum, np.prod])(x, e.axis(x))
+
+
+@move(1)
 def windows(e, x):
     return patches(x, e.axis(x), e.pick([1, 2, 3]), e.pick([1, 2]), e.pick([1, 2]))
 
@@ -204,6 +227,33 @@ def normalization(e, x):
         return fg.batch_norm(x, mean, fg.abs(variance) + 0.5, *[weight, bias][: e.pick([0, 1, 2])])
     sizes = x.shape[-e.pick([1, 1, 2]) :]
     return fg.layer_norm(x, sizes, *(e.leaf(*sizes) for _ in range(e.pick([0, 1, 2]))))
+
+
+@move(1)
+def other_normalization(e, x):
+    if x.ndim < 2 or e.chance(3):
+        return fg.rms_norm(x, x.shape[-1:], e.leaf(*x.shape[-1:]) if e.chance(2) else None)
+    scaling = {key: e.leaf(x.shape[1]) for key in ("weight", "bias") if e.chance(2)}
+    if e.chance(2):
+        return fg.instance_norm(e.shaped(x, 3), **scaling)
+    return fg.group_norm(x, e.divisor(x.shape[1]), **scaling)
+
+
+@move(2)
+def other_convolution(e, x):
+    rank = e.pick([1, 2, 3])
+    x, kernel = e.shaped(x, 2 + rank), [e.pick([1, 2, 3]) for _ in range(rank)]
+    options = {"stride": e.pick([1, 2]), "padding": e.pick([0, 1]), "dilation": e.pick([1, 1, 2])}
+    if rank != 2 and e.chance(2):
+        return getattr(fg, f"conv{rank}d")(x, e.leaf(e.pick([1, 3]), x.shape[1], *kernel), **options)
+    weight = e.leaf(x.shape[1], e.pick([1, 3]), *kernel)
+    return getattr(fg, f"conv_transpose{rank}d")(x, weight, groups=e.divisor(x.shape[1]), **options)
+
+
+@move(1)
+def interpolate(e, x):
+    mode = e.pick(["nearest", "nearest-exact", "bilinear", "bicubic"])
+    return fg.interpolate(e.shaped(x, 4), (e.pick([1, 2, 5]), e.pick([2, 3, 8])), mode=mode)
 
 
 @move(2)

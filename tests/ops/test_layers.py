@@ -53,6 +53,77 @@ def test_no_rows(engine):
     assert engine(fg.Graph(y))(ones(0, 4, 5, 5)).shape == (0, 2, 1, 1)
 
 
+def value_of(node):
+    return fg.Graph(node).forward().output
+
+
+def numbers(*shape):
+    return np.random.default_rng(0).normal(size=shape)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"mode": mode} for mode in ("nearest", "nearest-exact", "bilinear", "bicubic")),
+        *(
+            {"mode": mode, flag: True}
+            for mode in ("bilinear", "bicubic")
+            for flag in ("align_corners", "antialias")
+        ),
+    ],
+    ids=str,
+)
+def test_interpolate_agrees_with_torch_for_any_ratio(options, need):
+    need("torch")
+    import torch
+
+    x = numbers(1, 2, 6, 14).astype("float32")
+    sizes = [{"size": size} for size in (1, 4, (6, 9), (21, 46))]
+    for target in sizes + [{"scale_factor": scale} for scale in (0.4, 1.15, 2, (1.7, 0.75))]:
+        expected = torch.nn.functional.interpolate(torch.tensor(x), **target, **options)
+        np.testing.assert_allclose(
+            value_of(fg.interpolate(x, **target, **options)), expected, atol=2e-5, err_msg=str(target)
+        )
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
+def test_pad_agrees_with_torch_when_it_also_crops(mode, need):
+    need("torch")
+    import torch
+
+    x, amounts = numbers(1, 2, 4, 5), (-1, 3, 2, -1)
+    expected = torch.nn.functional.pad(torch.tensor(x), amounts, mode)
+    np.testing.assert_array_equal(value_of(fg.pad(x, amounts, mode)), expected)
+
+
+def test_scatter_takes_a_number_or_the_corner_of_a_larger_source():
+    x, index = np.zeros((2, 3), "float32"), [[2, 0]]
+    assert value_of(fg.scatter(x, 1, index, 7)).tolist() == [[7, 0, 7], [0, 0, 0]]
+    assert value_of(fg.scatter(x, 1, index, [[1, 2, 3], [4, 5, 6]])).tolist() == [[2, 0, 1], [0, 0, 0]]
+    with pytest.raises(fg.OutOfRangeError):
+        value_of(fg.scatter(x, 1, [[2, 2]], 7))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(
+            lambda x, mode=mode: np.pad(x, ((0, 1), (7, 2)), mode)
+            for mode in ("reflect", "symmetric", "edge", "wrap")
+        ),
+        lambda x: np.pad(x > 0, 1, constant_values=True),
+        np.cumsum,
+        lambda x: np.cumsum(x, 0, "float32"),
+        np.prod,
+        lambda x: np.prod((x * 50).astype("int8"), -1, keepdims=True),
+        lambda x: np.arcsinh(x) + np.arccosh(1 + x * x) + np.arctanh(x / 4),
+    ],
+)
+def test_numpy_functions_on_nodes_agree_with_numpy(function):
+    x = numbers(3, 5)
+    np.testing.assert_allclose(value_of(function(fg.constant(x))), function(x), rtol=1e-6, strict=True)
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
@@ -66,6 +137,23 @@ def test_no_rows(engine):
         (lambda: fg.conv2d(IMAGES, ones(2, 4, 3, 3), stride=0), "stride must be made of ints from 1"),
         (lambda: fg.conv2d(IMAGES, ones(2, 4, 3, 3), padding="full"), "padding must be"),
         (lambda: fg.conv2d(IMAGES, None), "weight cannot be None"),
+        (lambda: fg.conv1d(IMAGES, ones(2, 4, 3, 3)), r"\(batch, channels, length\)"),
+        (lambda: fg.conv_transpose2d(IMAGES, ones(2, 4, 3, 3)), r"weight must have shape \(channels, "),
+        (lambda: fg.conv_transpose2d(IMAGES, ones(4, 1, 3, 3), groups=3), "divides the 4 channels"),
+        (lambda: fg.conv_transpose2d(IMAGES, ones(4, 1, 3, 3), padding=4), "crops more than there is"),
+        (lambda: fg.interpolate(IMAGES, 2, 2.0), "either size or scale_factor"),
+        (lambda: fg.interpolate(IMAGES, 2, mode="area"), "mode is one of"),
+        (lambda: fg.interpolate(IMAGES, scale_factor=0.1), "leave at least one element"),
+        (lambda: fg.interpolate(IMAGES, 10**9), "the limit is"),
+        (lambda: fg.pad(IMAGES, (1, 2, 3)), "two ints for each"),
+        (lambda: fg.pad(IMAGES, (5, 0), "reflect"), "too few elements to reflect 5"),
+        (lambda: fg.pad(STEPS, (0, 0, 1, 1)), "free size batch"),
+        (lambda: fg.cumsum(IMAGES, 0), "cumsum of .*free size batch"),
+        (lambda: fg.gather(IMAGES, 1, [0]), "as many axes as x"),
+        (lambda: fg.scatter(ones(3), 0, [0, 1], ones(1)), "at least as large as index"),
+        (lambda: fg.group_norm(IMAGES, 3), "divides the 4 channels"),
+        (lambda: fg.instance_norm(IMAGES, weight=ones(5)), r"weight must have shape \(4,\)"),
+        (lambda: fg.rms_norm(STEPS, ones(2)), "normalized_shape"),
         (lambda: fg.max_pool2d(STEPS, 2), "batch, channels, height, width"),
         (lambda: fg.max_pool2d(IMAGES, (1, 2, 3)), "one int or 2"),
         (lambda: fg.avg_pool2d(fg.input("x", (1, 1, "h", 4)), 2), "free size h"),

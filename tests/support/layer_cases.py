@@ -30,6 +30,20 @@ def layer_norm(id, operands, axes):
     return Case(id, lambda x, *rest: fg.layer_norm(x, x.shape[-axes:], *rest, eps=0.01), oracle, operands)
 
 
+def scaled_norm(id, operands, *arguments):
+    """A row for a norm whose last operands are its weight and bias."""
+
+    def call(library, x, *scaling):
+        return getattr(library, id)(x, *arguments, **dict(zip(("weight", "bias"), scaling)), eps=0.01)
+
+    def oracle(*arrays):
+        import torch
+
+        return call(torch.nn.functional, *map(torch.tensor, arrays)).numpy()
+
+    return Case(id, lambda *nodes: call(fg, *nodes), oracle, operands, needs="torch")
+
+
 def attention(id, *mask, **options):
     operands = [real(B, 2, 3, W), real(B, 2, 4, W), real(B, 2, 4, 2), *mask]
     return like_torch(id, operands, theirs="scaled_dot_product_attention", **options)
@@ -71,12 +85,26 @@ def recurrent(id, gates, states, result, batch_first=True):
 
 
 IMAGES = [real(B, W, 5, 6)]
+SMALL_IMAGES = [real(B, 2, 3, 4)]
 
 LAYER_CASES = [
     layer_norm("layer_norm", [real(B, W), real(W), real(W)], 1),
     layer_norm("layer_norm-two_axes", [real(B, 2, W)], 2),
     like_torch("batch_norm", [real(B, W), real(W), positive(W), real(W), real(W)], eps=0.01),
     like_torch("batch_norm-images", [real(B, 3, 2, W), real(3), positive(3)]),
+    scaled_norm("group_norm", [real(B, 4, W), real(4), real(4)], 2),
+    scaled_norm("instance_norm", [real(B, 2, 3, 2), real(2), real(2)]),
+    scaled_norm("rms_norm", [real(B, 2, 3), real(2, 3)], (2, 3)),
+    like_torch("conv1d", [real(B, 2, 7), real(4, 1, 3), real(4)], stride=2, padding=1, dilation=2, groups=2),
+    like_torch("conv3d", [real(B, 2, 2, 3, 3), real(2, 2, 1, 2, 3), real(2)], padding=(0, 0, 1)),
+    like_torch("conv_transpose1d", [real(B, 2, 3), real(2, 3, 3), real(3)], stride=3, dilation=2),
+    like_torch("conv_transpose2d", [real(B, 4, 2, 3), real(4, 1, 3, 2), real(2)], (2, 1), 1, (1, 0), 2),
+    like_torch("conv_transpose3d", [real(B, 1, 2, 1, 2), real(1, 2, 2, 2, 1)], stride=(1, 2, 2)),
+    like_torch("interpolate", SMALL_IMAGES, (5, 3)),
+    like_torch("interpolate-linear", [real(B, 2, 5)], scale_factor=1.5, mode="linear"),
+    like_torch("interpolate-bicubic", SMALL_IMAGES, (4, 3), mode="bicubic", align_corners=True),
+    like_torch("pad", [real(B, 3, W)], (1, 2, -1, 1), value=1.5),
+    like_torch("pad-reflect", SMALL_IMAGES, (1, 3, 2, 0), "reflect"),
     like_torch("conv2d", [real(B, 2, 4, 5), real(W, 2, 3, 2), real(W)]),
     like_torch(
         "conv2d-strided", [real(B, 2, 5, 6), real(3, 2, 2, 3)], stride=(2, 3), padding=(1, 2), dilation=(2, 1)

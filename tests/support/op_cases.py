@@ -124,6 +124,16 @@ ARITHMETIC = [
     Case("gradient", lambda x: fg.grad(fg.sum(fg.sin(x)), x), np.cos, X),
 ]
 
+
+def _scatter(x, index, src, add):
+    result, rows = x.copy(), np.arange(len(x))[:, None]
+    if add:
+        np.add.at(result, (rows, index), src)
+    else:
+        result[rows, index] = src
+    return result
+
+
 REDUCTIONS = [
     *(
         like_numpy(op + variant, CUBE, **options)
@@ -138,6 +148,8 @@ REDUCTIONS = [
     *(like_numpy(f"{op}-two_axes", CUBE, axis=(0, 2)) for op in ("sum", "mean", "max", "min")),
     *(like_numpy(f"{op}-integers", INTEGERS[:1], axis=1) for op in ("sum", "mean", "min", "argmax")),
     like_numpy("sum-flags", [flags(B, W)], axis=1),
+    like_numpy("cumsum", [real(B, 5, W)], axis=1),
+    like_numpy("cumsum-flags", [flags(B, 6)], axis=-1),
 ]
 
 SHAPES = [
@@ -161,6 +173,24 @@ SHAPES = [
     like_numpy("take", [real(B, W), whole(2, 4)], axis=1),
     like_numpy("take-rows", [real(4, W), whole(B, low=-4, high=4, dtype="int32")], axis=0),
     like_numpy("take-flat", [real(B, W), whole(6)]),
+    Case(
+        "gather",
+        lambda x, index: fg.gather(x, 1, index),
+        lambda x, index: np.take_along_axis(x, index, 1),
+        [*X, whole(B, 4)],
+    ),
+    Case(
+        "scatter",
+        lambda x, index, src: fg.scatter(x, 1, index, src),
+        lambda *operands: _scatter(*operands, add=False),
+        [*X, whole(B, 1), real(B, 1)],
+    ),
+    Case(
+        "scatter-add",
+        lambda x, index, src: fg.scatter_add(x, 1, index, src),
+        lambda *operands: _scatter(*operands, add=True),
+        [*X, whole(B, 4), real(B, 4)],
+    ),
     same("index", lambda x: x[:, 2], CUBE),
     same("index-row", lambda x: x[-1], CUBE),
     same("index-new_axis", lambda x: x[:, None, 1:, ..., -1], CUBE),

@@ -198,7 +198,7 @@ class Builder:
             return result
         parts = ordered([result], lambda each: () if each in sources else each.sources)
         made = [each for each in parts if each not in sources]
-        known = all(each.operation is CONSTANT if each in sources else is_foldable(each) for each in parts)
+        known = all(each.is_a(CONSTANT) if each in sources else is_foldable(each) for each in parts)
         if known and self._job.budget.allows_folding(made):
             return folded_value(result)
         if self._job.inputs.batch is not None:
@@ -207,7 +207,7 @@ class Builder:
             return (
                 identity(result, name=name) if result.dtype.kind != "U" else replace(result, given_name=name)
             )
-        if op is None or all(each in sources or each.operation is CONSTANT for each in result.inputs):
+        if op is None or all(each in sources or each.is_a(CONSTANT) for each in result.inputs):
             return replace(result, given_name=name)
         return Node(Op(op, Kind.COMPOSITE), tuple(sources), result.shape, result.dtype, {}, result, name)
 

@@ -9,7 +9,6 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import product, resolve
 
 FOLDED_ELEMENTS = 2**25
-LISTED_POSITIONS = 2**20
 INNER_NODES = 200_000
 _SHAPE_SIZED = 64
 
@@ -31,10 +30,3 @@ class Budget:
         self._nodes -= nodes + 1
         if self._nodes < 0:
             raise ModelError(f"loops may unroll to at most {INNER_NODES:,} nodes")
-
-
-def listed(count: int, limit: int = LISTED_POSITIONS) -> int:
-    """`count`, which is about to become the length of a list."""
-    if count > limit:
-        raise ModelError(f"it needs a list of {count:,} entries, and the limit is {limit:,}")
-    return count

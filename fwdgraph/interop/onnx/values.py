@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fwdgraph.errors import ModelError, ShapeError
-from fwdgraph.interop.onnx.limits import listed
 from fwdgraph.interop.storage import node_owning
 from fwdgraph.ir.arrays import Array, DType
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Product, Shape, Size
+from fwdgraph.ir.sizes import Product, Shape
+from fwdgraph.ops.checks import listed
 from fwdgraph.ops.counts import count
 from fwdgraph.ops.labels import label
 from fwdgraph.ops.leaves import CONSTANT, PARAMETER
@@ -67,7 +67,7 @@ def as_node(value: Value, name: str | None = None) -> Node:
 def as_array(value: Value) -> Array:
     if isinstance(value, np.ndarray):
         return value
-    if isinstance(value, Node) and value.operation in (CONSTANT, PARAMETER):
+    if isinstance(value, Node) and value.is_a(CONSTANT, PARAMETER):
         return np.asarray(value.attrs["value"])
     raise ShapeError("must be known at import, but is computed in a run")
 
@@ -82,12 +82,6 @@ def as_sizes(value: Value) -> Shape:
     elements = value.elements if isinstance(value, Sizes) else as_array(value)
     listed(elements.size)
     return tuple(each if isinstance(each, str | Product) else int(each) for each in elements.flat)
-
-
-def fixed(size: Size) -> int:
-    if not isinstance(size, int):
-        raise ShapeError(f"it must know the free size {size}")
-    return size
 
 
 def require(condition: object, complaint: str) -> None:

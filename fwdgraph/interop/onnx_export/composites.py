@@ -12,6 +12,11 @@ from fwdgraph.ir.arrays import FLOAT32, INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import OPS
 from fwdgraph.ir.sizes import as_shape, resolve
+from fwdgraph.ops.activations import log_softmax
+from fwdgraph.ops.core import softmax
+from fwdgraph.ops.elementwise import clip
+from fwdgraph.ops.indexing import take
+from fwdgraph.ops.layers import avg_pool2d, max_pool2d
 from fwdgraph.ops.layers.recurrent import RESULTS
 from fwdgraph.ops.layers.windows import Sweep, sweeps
 
@@ -56,7 +61,7 @@ def _batch_norm(model: Builder, node: Node, *values: str) -> str:
 
 def _sweeps(node: Node) -> list[Sweep]:
     attrs = node.attrs
-    kernel = node.inputs[1].shape[2:] if node.op == "conv2d" else attrs["kernel_size"]
+    kernel = attrs["kernel_size"] if node.is_a(max_pool2d, avg_pool2d) else node.inputs[1].shape[2:]
     stride = kernel if attrs["stride"] is None else attrs["stride"]
     dilation, ceil_mode = attrs.get("dilation", 1), attrs.get("ceil_mode", False)
     return sweeps(node.inputs[0], kernel, stride, attrs["padding"], dilation, ceil_mode)
@@ -129,7 +134,7 @@ COMPOSITES: dict[str, Converter] = {
     "gelu": _with_option("Gelu", "approximate", "approximate", str),
     "layer_norm": _layer_norm,
     "batch_norm": _batch_norm,
-    "conv2d": _windowed("Conv"),
+    **dict.fromkeys(["conv1d", "conv2d", "conv3d"], _windowed("Conv")),
     "max_pool2d": _windowed("MaxPool"),
     "avg_pool2d": _windowed("AveragePool"),
     "gru": _recurrent("GRU", [1, 0, 2], ["h0"], linear_before_reset=1),
@@ -141,22 +146,21 @@ def has_operator(node: Node) -> bool:
     """Whether the operator in COMPOSITES can do what this node does, with its dtypes and options."""
     if node.body is None or node.op not in COMPOSITES or node.operation is not OPS[node.op]:
         return False
-    if node.op == "take":
+    if node.is_a(take):
         return node.attrs["axis"] is not None
     if node.dtype.kind != "f" or (node.dtype != FLOAT32 and node.op not in _ANY_FLOAT):
         return False
     if any(operand.dtype != node.dtype for operand in node.inputs):
         return False
-    match node.op:
-        case "softmax" | "log_softmax":
-            return isinstance(node.attrs["axis"], int | np.integer)
-        case "clip":
-            return [bound.shape for bound in node.inputs[1:]] == [(), ()]
-        case "max_pool2d" | "avg_pool2d":
-            counts_padding = node.attrs.get("count_include_pad", False)
-            return all(
-                max(sweep.before, sweep.after + sweep.overhang) < sweep.size
-                and not (counts_padding and sweep.overhang)
-                for sweep in _sweeps(node)
-            )
+    if node.is_a(softmax, log_softmax):
+        return isinstance(node.attrs["axis"], int | np.integer)
+    if node.is_a(clip):
+        return [bound.shape for bound in node.inputs[1:]] == [(), ()]
+    if node.is_a(max_pool2d, avg_pool2d):
+        counts_padding = node.attrs.get("count_include_pad", False)
+        return all(
+            max(sweep.before, sweep.after + sweep.overhang) < sweep.size
+            and not (counts_padding and sweep.overhang)
+            for sweep in _sweeps(node)
+        )
     return True

@@ -13,6 +13,8 @@ from fwdgraph.ir.arrays import INT64, DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
 from fwdgraph.ir.sizes import factors, product, replace_axis, resolve
+from fwdgraph.ops import elementwise, reductions
+from fwdgraph.ops.slices import unslice
 
 Converter = Callable[..., str]
 
@@ -148,24 +150,33 @@ PRIMITIVES: dict[str, Converter] = {
 }
 
 _COMPUTING = (Kind.ELEMENTWISE, Kind.REDUCE, Kind.MATMUL)
-_ORDERING = ("less", "less_equal", "maximum", "minimum", "floor_divide", "abs")
+_ORDERING = (
+    elementwise.less,
+    elementwise.less_equal,
+    elementwise.maximum,
+    elementwise.minimum,
+    elementwise.floor_divide,
+    elementwise.abs,
+)
 
 
 def _working_dtype(node: Node) -> DType:
     """ONNX has no arithmetic on booleans, and runtimes have little on narrow or unsigned integers."""
     dtype = node.inputs[-1].dtype
-    as_it_is = dtype.kind == "f" or dtype == np.int32 or (dtype == np.uint64 and node.op in _ORDERING)
+    as_it_is = dtype.kind == "f" or dtype == np.int32 or (dtype == np.uint64 and node.is_a(*_ORDERING))
     return dtype if as_it_is else INT64
 
 
 def write_primitive(model: Builder, node: Node, values: list[str]) -> str:
-    computes = (node.kind in _COMPUTING and node.op != "cast") or node.op == "unslice"
+    computes = (node.kind in _COMPUTING and not node.is_a(elementwise.cast)) or node.is_a(unslice)
     if not computes or _working_dtype(node) == node.inputs[-1].dtype:
         return PRIMITIVES[node.op](model, node, *values)
-    conditions = 1 if node.op == "where" else 0
+    conditions = 1 if node.is_a(elementwise.where) else 0
     wide = [model.cast(value, INT64) for value in values[conditions:]]
-    if node.inputs[-1].dtype == np.uint64 and node.op in ("max", "min", "argmax"):
+    if node.inputs[-1].dtype == np.uint64 and node.is_a(reductions.max, reductions.min, reductions.argmax):
         shift = np.int64(np.iinfo(INT64).min)  # which keeps the order of values from 2**63 up
         result = PRIMITIVES[node.op](model, node, model.op("Add", *wide, shift))
-        return result if node.op == "argmax" else model.cast(model.op("Add", result, shift), node.dtype)
+        return (
+            result if node.is_a(reductions.argmax) else model.cast(model.op("Add", result, shift), node.dtype)
+        )
     return model.cast(PRIMITIVES[node.op](model, node, *values[:conditions], *wide), node.dtype)

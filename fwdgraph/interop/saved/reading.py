@@ -37,7 +37,7 @@ def read_graph(description: Record, tensors: Tensors) -> Graph:
         nodes = reader.read(description["nodes"])
         inputs, outputs = ([_at(nodes, each) for each in description[key]] for key in ("inputs", "outputs"))
         graph = Graph(outputs, inputs)
-        if any(node.operation in (INPUT, PARAMETER) and node not in graph for node in nodes):
+        if any(node.is_a(INPUT, PARAMETER) and node not in graph for node in nodes):
             raise ModelError("an input or a parameter is not part of it")
         if unknown := reader.sizes.difference(*(node.shape for node in inputs)):
             raise ModelError(f"no input has the size {min(unknown)!r}")
@@ -87,7 +87,7 @@ class _Reader:
                     node = self._node(record, nodes)
                 finally:
                     current_scope.reset(token)
-                if arguments and node.operation in (INPUT, PARAMETER):
+                if arguments and node.is_a(INPUT, PARAMETER):
                     raise ModelError(f"a gradient rule has no {node.op} of its own")
                 self._check_limits(node)
                 nodes.append(node)

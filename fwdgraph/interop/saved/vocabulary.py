@@ -19,13 +19,16 @@ from fwdgraph.ops import (
     activations,
     core,
     counts,
+    cumulative,
     elementwise,
+    gathering,
     indexing,
     labels,
     layers,
     leaves,
     losses,
     movement,
+    padding,
     reductions,
     slices,
 )
@@ -40,6 +43,8 @@ _PUBLIC = {
     movement: "reshape transpose broadcast_to",
     indexing: "take",
     labels: "label",
+    padding: "pad",
+    cumulative: "cumsum",
 }
 
 
@@ -87,6 +92,8 @@ BUILDERS: dict[str, Builder] = {
     "slice": functools.partial(_window, "slice"),
     "unslice": functools.partial(_window, "unslice"),
     "patches": slices.patches,
+    "gather": lambda x, index, *, axis: gathering.gather(x, axis, index),
+    "scatter": lambda x, index, src, *, axis, reduce: gathering.scatter(x, axis, index, src, reduce=reduce),
     "scatter_add": _scatter_add,
     "check_indices": _check_indices,
 }
@@ -100,13 +107,12 @@ def is_named(node: Node) -> bool:
 def options_of(node: Node) -> dict[str, Any]:
     """What the builder of a named op needs besides the inputs. "operands" says which inputs those are."""
     attrs = dict(node.attrs)
-    match node.op:
-        case "input":
-            return {"shape": node.shape, "dtype": node.dtype, **attrs}
-        case "argmax" if node.body is None:
-            return {**attrs, "axis": attrs["axis"][0]}
-        case "size" | "arange" | "check_indices":
-            return {"shape": (attrs.pop("size"),), **attrs}
-        case "scatter_add":
-            return {"axis": attrs["axis"], "shape": node.shape}
+    if node.is_a(leaves.INPUT):
+        return {"shape": node.shape, "dtype": node.dtype, **attrs}
+    if node.is_a(reductions.argmax) and node.body is None:
+        return {**attrs, "axis": attrs["axis"][0]}
+    if node.is_a(counts.free_size, counts.arange, indexing.check_indices):
+        return {"shape": (attrs.pop("size"),), **attrs}
+    if node.is_a(indexing.scatter_add):
+        return {"axis": attrs["axis"], "shape": node.shape}
     return attrs

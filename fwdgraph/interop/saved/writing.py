@@ -48,7 +48,7 @@ class _Writer:
         records: list[Record] = []
         for node in ordered(wanted, parents):
             if node not in numbers:
-                if nesting and node.operation in (INPUT, PARAMETER):
+                if nesting and node.is_a(INPUT, PARAMETER):
                     raise ModelError(f"it uses {node.op} {node.name!r}; pass that in as an operand")
                 records.append(self._record(node, numbers, nesting))
                 numbers[node] = len(arguments) + len(records) - 1
@@ -57,7 +57,7 @@ class _Writer:
     def _record(self, node: Node, numbers: dict[Node, int], nesting: int) -> Record:
         inputs = [numbers[operand] for operand in node.inputs]
         record: Record = {"op": node.op, "inputs": inputs, "scope": list(node.scope), "options": {}}
-        if node.operation in (CONSTANT, PARAMETER):
+        if node.is_a(CONSTANT, PARAMETER):
             record["tensor"] = self._tensor(node)
         elif is_named(node):
             record["options"] = {key: encode(value) for key, value in options_of(node).items()}
@@ -74,7 +74,7 @@ class _Writer:
 
     def _tensor(self, node: Node) -> str:
         """Store a value. A parameter goes under its own name, so that other programs can find it."""
-        name = self._graph.name_of(node) if node.operation is PARAMETER else ""
+        name = self._graph.name_of(node) if node.is_a(PARAMETER) else ""
         key = name if name.isprintable() and name not in ("", "__metadata__") else f"#{len(self.tensors)}"
         while key != name and key in self._graph:
             key += "#"

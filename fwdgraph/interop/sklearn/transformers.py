@@ -16,9 +16,9 @@ from fwdgraph.ir.provenance import scope
 from fwdgraph.ir.sizes import resolve
 from fwdgraph.ops.activations import identity
 from fwdgraph.ops.elementwise import add, cast, clip, equal, exp, expm1, where
-from fwdgraph.ops.formulas import is_nan, length
+from fwdgraph.ops.formulas import is_nan
 from fwdgraph.ops.indexing import take
-from fwdgraph.ops.reductions import max, sum
+from fwdgraph.ops.reduction_formulas import vector_norm
 from fwdgraph.ops.slices import concatenate
 
 Steps = list[tuple[str, Any]]
@@ -81,8 +81,7 @@ def _max_abs(x: Node, step: Any) -> Node:
 
 
 def _normalized(x: Node, step: Any) -> Node:
-    combine = max if step.norm == "max" else sum
-    norm = length(x, -1, keepdims=True) if step.norm == "l2" else combine(abs(x), -1, keepdims=True)
+    norm = vector_norm(x, {"l1": 1, "l2": 2, "max": np.inf}[step.norm], -1, keepdims=True)
     return x / where(norm < float(10 * np.finfo(x.dtype).eps), 1, norm)
 
 

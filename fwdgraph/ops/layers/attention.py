@@ -1,4 +1,4 @@
-"""Scaled dot-product attention."""
+"""Scaled dot-product attention, its heads, and rotary position embedding."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ import math
 from fwdgraph.errors import DTypeError, ShapeError
 from fwdgraph.ir.arrays import BOOL
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import broadcast, show
+from fwdgraph.ir.sizes import Size, broadcast, product, show
+from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.core import softmax
 from fwdgraph.ops.counts import arange, count
 from fwdgraph.ops.define import Operand, composite
 from fwdgraph.ops.elementwise import equal, sqrt, to_dtype, to_float, where
-from fwdgraph.ops.movement import swap_last_axes
+from fwdgraph.ops.movement import broadcast_to, reshape, swap_last_axes, transpose
 from fwdgraph.ops.reductions import max
+from fwdgraph.ops.slices import concatenate, stack
 
 
 @composite()
@@ -60,3 +62,30 @@ def softmax_or_zeros(scores: Node) -> Node:
     """As softmax, but a row that is masked throughout gives zeros, and no NaN in a gradient."""
     blind = equal(max(scores, -1, keepdims=True), -math.inf)
     return where(blind, 0, softmax(where(blind, 0, scores)))
+
+
+def split_heads(x: Node, heads: int) -> Node:
+    """(batch, heads, length, width), from (batch, length, heads * width)."""
+    return transpose(reshape(x, (*x.shape[:2], heads, -1)), (0, 2, 1, 3))
+
+
+def join_heads(x: Node) -> Node:
+    rows, heads, length, width = x.shape
+    return reshape(transpose(x, (0, 2, 1, 3)), (rows, length, product([heads, width])))
+
+
+def repeat_heads(x: Node, query_heads: Size) -> Node:
+    """Keys or values for grouped-query attention: each head, once for each query head that shares it."""
+    rows, heads, *rest = x.shape
+    if heads == query_heads:
+        return x
+    copies = broadcast_to(x[:, :, None], (rows, heads, fixed(query_heads) // fixed(heads), *rest))
+    return reshape(copies, (rows, query_heads, *rest))
+
+
+def rotary_embedding(x: Node, cos: Node, sin: Node, width: int, interleaved: bool) -> Node:
+    """Rotate the first `width` features in pairs: neighbours if `interleaved`, else one from each half."""
+    turned, half = x[..., :width], width // 2
+    a, b = (turned[..., ::2], turned[..., 1::2]) if interleaved else (turned[..., :half], turned[..., half:])
+    pairs = stack([a * cos - b * sin, a * sin + b * cos], x.ndim if interleaved else x.ndim - 1)
+    return concatenate([reshape(pairs, turned.shape), x[..., width:]], -1)

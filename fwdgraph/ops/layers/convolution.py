@@ -7,18 +7,35 @@ from typing import Any
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import product, quotient
+from fwdgraph.ops.checks import require_shape
 from fwdgraph.ops.define import Operand, composite
 from fwdgraph.ops.layers.windows import (
     channels_first,
     channels_last,
     kernel_axes,
-    require_images,
-    require_shape,
+    require_spatial_axes,
     sweeps,
     windows,
 )
 from fwdgraph.ops.movement import reshape, swap_last_axes, transpose
 from fwdgraph.ops.reductions import sum
+
+
+@composite()
+def conv1d(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    *,
+    name: str | None = None,
+) -> Node:
+    """`conv2d` for x of shape (batch, channels, length)."""
+    require_spatial_axes(x, 1)
+    return convolve(x, weight, bias, stride, padding, dilation, groups)
 
 
 @composite()
@@ -37,14 +54,31 @@ def conv2d(
 
     `padding` is an int, one entry for each axis (an int, or a pair: before and after), "same" or "valid".
     """
-    require_images(x)
+    require_spatial_axes(x, 2)
+    return convolve(x, weight, bias, stride, padding, dilation, groups)
+
+
+@composite()
+def conv3d(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    *,
+    name: str | None = None,
+) -> Node:
+    """`conv2d` for x of shape (batch, channels, depth, height, width)."""
+    require_spatial_axes(x, 3)
     return convolve(x, weight, bias, stride, padding, dilation, groups)
 
 
 def convolve(
     x: Node, weight: Node, bias: Node | None, stride: Any, padding: Any, dilation: Any, groups: int
 ) -> Node:
-    """`conv2d` for any number of axes of space."""
+    """`conv2d` for any number of spatial axes."""
     if weight.ndim != x.ndim or x.ndim < 3:
         raise ShapeError("weight must have shape (out channels, channels / groups, *kernel size)")
     filters, depth, *kernel = weight.shape

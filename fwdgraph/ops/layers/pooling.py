@@ -5,21 +5,25 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from fwdgraph.ir.arrays import INT64
 from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import product
 from fwdgraph.ops.define import Operand, composite
-from fwdgraph.ops.elementwise import to_float
+from fwdgraph.ops.elementwise import cast, equal, to_float, where
+from fwdgraph.ops.formulas import is_nan
+from fwdgraph.ops.gathering import positions
 from fwdgraph.ops.layers.windows import (
     Sweep,
     channels_first,
     kernel_axes,
-    padded,
-    require_images,
+    require_spatial_axes,
     sweeps,
     windows,
 )
 from fwdgraph.ops.leaves import scalar
 from fwdgraph.ops.movement import broadcast_to, reshape
-from fwdgraph.ops.reductions import lowest, max, sum
+from fwdgraph.ops.padding import pad_axis
+from fwdgraph.ops.reductions import argmax, lowest, max, sum
 from fwdgraph.ops.slices import patches
 
 
@@ -35,7 +39,7 @@ def max_pool2d(
     name: str | None = None,
 ) -> Node:
     """The largest value in each window. By default, windows lie side by side."""
-    require_images(x)
+    require_spatial_axes(x, 2)
     stride = kernel_size if stride is None else stride
     return max_pool(x, sweeps(x, kernel_size, stride, padding, dilation, ceil_mode))
 
@@ -52,13 +56,28 @@ def avg_pool2d(
     name: str | None = None,
 ) -> Node:
     """The mean of each window. By default, windows lie side by side and padding counts as zeros."""
-    require_images(x)
+    require_spatial_axes(x, 2)
     stride = kernel_size if stride is None else stride
     return average_pool(x, sweeps(x, kernel_size, stride, padding, 1, ceil_mode), count_include_pad)
 
 
 def max_pool(x: Node, moves: list[Sweep]) -> Node:
     return channels_first(max(windows(x, moves, lowest(x.dtype)), kernel_axes(moves)))
+
+
+def max_pool_indices(x: Node, moves: list[Sweep], numbers: Node) -> Node:
+    """The entry of `numbers`, which has the shape of `x`, at the first largest element of each window."""
+    seen, numbers = windows(x, moves, lowest(x.dtype)), windows(numbers, moves, -1)
+    shape = (*seen.shape[: x.ndim - 1], product(sweep.size for sweep in moves), x.shape[1])
+    seen, numbers = reshape(seen, shape), reshape(numbers, shape)
+    is_largest = where(is_nan(seen), True, equal(seen, max(seen, -2, True)))
+    wins = where(numbers < 0, False, is_largest)  # padding never does
+    first = equal(argmax(cast(wins, INT64), -2, True), positions(shape, -2))
+    return channels_first(sum(where(first, numbers, 0), -2))
+
+
+def lp_pool(x: Node, moves: list[Sweep], order: float) -> Node:
+    return sum_pool(abs(x) ** order, moves) ** (1 / order)
 
 
 def sum_pool(x: Node, moves: list[Sweep]) -> Node:
@@ -78,6 +97,6 @@ def _counts(x: Node, sweep: Sweep, count_include_pad: bool, later_axes: int) -> 
         inside, before, after = before + inside + sweep.after, 0, sweep.overhang
     if not before and not after:
         return sweep.size
-    ones = padded(broadcast_to(scalar(1, x.dtype), (inside,)), 0, before, after)
+    ones = pad_axis(broadcast_to(scalar(1, x.dtype), (inside,)), 0, before, after)
     counts = sum(patches(ones, 0, sweep.size, sweep.stride, sweep.dilation), 1)
     return reshape(counts, (-1, *[1] * later_axes))

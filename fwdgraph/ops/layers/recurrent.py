@@ -6,20 +6,18 @@ from collections.abc import Callable, Sequence
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import free_names, product, resolve
-from fwdgraph.ops.core import sigmoid
+from fwdgraph.ir.sizes import free_names, product
+from fwdgraph.ops.checks import require_shape
 from fwdgraph.ops.define import Operand, composite
-from fwdgraph.ops.elementwise import tanh
+from fwdgraph.ops.elementwise import where
+from fwdgraph.ops.layers.cells import Cell, State, gru_cell, lstm_cell
 from fwdgraph.ops.layers.normalization import affine
-from fwdgraph.ops.layers.windows import require_shape
 from fwdgraph.ops.leaves import scalar
 from fwdgraph.ops.movement import broadcast_to, swap_first_axes
-from fwdgraph.ops.slices import stack, strided_slice
+from fwdgraph.ops.slices import stack
 
 MAX_STEPS = 4096
 RESULTS = ("output", "h_n", "c_n")  # attrs["result"] says which of these a layer's node is
-
-State = tuple[Node, ...]  # the hidden values come first
 
 
 @composite(results=RESULTS[:2])
@@ -38,7 +36,7 @@ def gru(
 
     The weights are stacked by gate: reset, update, new. `h0` and `h_n` have shape (batch, hidden).
     """
-    output, (h_n,) = _unrolled(_gru_cell, 3, x, weight_ih, weight_hh, bias_ih, bias_hh, [h0], batch_first)
+    output, (h_n,) = _layer(gru_cell, 3, x, weight_ih, weight_hh, bias_ih, bias_hh, [h0], batch_first)
     return output, h_n
 
 
@@ -59,27 +57,14 @@ def lstm(
 
     The weights are stacked by gate: input, forget, cell, output. Each state has shape (batch, hidden).
     """
-    output, (h_n, c_n) = _unrolled(
-        _lstm_cell, 4, x, weight_ih, weight_hh, bias_ih, bias_hh, [h0, c0], batch_first
+    output, (h_n, c_n) = _layer(
+        lstm_cell, 4, x, weight_ih, weight_hh, bias_ih, bias_hh, [h0, c0], batch_first
     )
     return output, (h_n, c_n)
 
 
-def _gru_cell(fed: Node, recalled: Node, h: Node) -> State:
-    both = fed + recalled
-    reset, update = (sigmoid(gate) for gate in gates(both, 3)[:2])
-    new = tanh(gates(fed, 3)[2] + reset * gates(recalled, 3)[2])
-    return (new + update * (h - new),)
-
-
-def _lstm_cell(fed: Node, recalled: Node, h: Node, c: Node) -> State:
-    admit, keep, new, show = gates(fed + recalled, 4)
-    c = sigmoid(keep) * c + sigmoid(admit) * tanh(new)
-    return sigmoid(show) * tanh(c), c
-
-
-def _unrolled(
-    cell: Callable[..., State],
+def _layer(
+    make_cell: Callable[[Node, Node | None], Cell],
     gate_count: int,
     x: Node,
     weight_ih: Node,
@@ -98,27 +83,32 @@ def _unrolled(
     require_shape((rows, state_shape[1]), weight_hh=weight_hh)
     require_shape((rows,), bias_ih=bias_ih, bias_hh=bias_hh)
     require_shape(state_shape, **dict(zip(("h0", "c0"), initial)))
-    fed = affine(x @ weight_ih.T, None, bias_ih)  # all steps in one product
-    zeros, recurrent_weight = broadcast_to(scalar(0, fed.dtype), state_shape), weight_hh.T
+    from_inputs = affine(x @ weight_ih.T, None, bias_ih)  # all steps in one product
+    zeros = broadcast_to(scalar(0, from_inputs.dtype), state_shape)
     state = tuple(zeros if given is None else given for given in initial)
-    hidden = []
-    for step in steps(fed):
-        state = cell(step, affine(state[0] @ recurrent_weight, None, bias_hh), *state)
-        hidden.append(state[0])
-    return swap_first_axes(stack(hidden)) if batch_first else stack(hidden), state
+    output, state = unroll(make_cell(weight_hh, bias_hh), from_inputs, state)
+    return swap_first_axes(output) if batch_first else output, state
 
 
-def steps(sequence: Node) -> list[Node]:
-    """The slices of `sequence` along its first axis."""
-    length = sequence.shape[0]
+def unroll(
+    cell: Cell, from_inputs: Node, state: State, reverse: bool = False, lengths: Node | None = None
+) -> tuple[Node, State]:
+    """Run a cell along the first axis. Returns the hidden values of every step, and the last state.
+
+    Past its entry in `lengths`, a row keeps its state, and its hidden values are given as zeros.
+    """
+    length = from_inputs.shape[0]
     if not isinstance(length, int):
         raise ShapeError(f"the length of the sequence must be known, got the free size {length}")
     if not 1 <= length <= MAX_STEPS:
         raise ShapeError(f"a sequence has 1 to {MAX_STEPS} steps, got {length}")
-    return [sequence[step] for step in range(length)]
-
-
-def gates(stacked: Node, number: int) -> list[Node]:
-    """The last axis, cut into `number` equal parts."""
-    width = resolve(stacked.shape[-1], {}) // number
-    return [strided_slice(stacked, -1, gate * width, 1, width) for gate in range(number)]
+    hidden = {}
+    for time in reversed(range(length)) if reverse else range(length):
+        new = cell(from_inputs[time], *state)
+        hidden[time] = new[0]
+        if lengths is not None:
+            running = lengths[:, None] > time
+            hidden[time] = where(running, new[0], 0)
+            new = tuple(where(running, after, before) for after, before in zip(new, state))
+        state = new
+    return stack([hidden[time] for time in range(length)]), state

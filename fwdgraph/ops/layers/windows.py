@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Shape, from_end, show
-from fwdgraph.ops.elementwise import where
-from fwdgraph.ops.leaves import scalar
-from fwdgraph.ops.movement import broadcast_to, transpose
-from fwdgraph.ops.slices import patches, unslice
+from fwdgraph.ops.checks import fixed, ints_per_axis, per_axis
+from fwdgraph.ops.movement import transpose
+from fwdgraph.ops.padding import pad_axis
+from fwdgraph.ops.slices import patches
 
 
 class Sweep(NamedTuple):
@@ -51,18 +47,18 @@ class Sweep(NamedTuple):
 def sweeps(
     x: Node, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool = False
 ) -> list[Sweep]:
-    """A sweep for each axis of space. An option is an int, or has one entry for each of those axes.
+    """A sweep for each spatial axis. An option is an int, or has one entry for each of those axes.
 
     `padding` may also be "same" or "valid", and its entry for an axis may be a pair: before and after.
     """
     rank = x.ndim - 2
     given = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
-    columns = [_ints(value, rank, what, 1) for what, value in given.items()]
-    found = [Sweep(length, *row) for length, row in zip(_lengths(x), zip(*columns))]
+    columns = [ints_per_axis(value, rank, what, 1) for what, value in given.items()]
+    found = [Sweep(fixed(length), *row) for length, row in zip(x.shape[2:], zip(*columns))]
     if padding == "same":
         found = [sweep.same() for sweep in found]
     elif padding != "valid":
-        pairs = (_ints(entry, 2, "padding", 0) for entry in _each(padding, rank, "padding"))
+        pairs = padding_pairs(padding, rank)
         found = [sweep._replace(before=before, after=after) for sweep, (before, after) in zip(found, pairs)]
     found = [sweep._replace(ceil_mode=bool(ceil_mode)) for sweep in found]
     for sweep in found:
@@ -73,51 +69,15 @@ def sweeps(
     return found
 
 
-def _lengths(x: Node) -> Iterator[int]:
-    for size in x.shape[2:]:
-        if not isinstance(size, int):
-            raise ShapeError(f"a window cannot slide along the free size {size}")
-        yield size
+def padding_pairs(padding: Any, rank: int) -> list[tuple[int, ...]]:
+    """The amounts before and after each spatial axis."""
+    return [ints_per_axis(entry, 2, "padding", 0) for entry in per_axis(padding, rank, "padding")]
 
 
-def _each(option: Any, count: int, what: str) -> tuple[Any, ...]:
-    entries = tuple(option) if isinstance(option, tuple | list) else (option,)
-    if len(entries) not in (1, count):
-        raise ShapeError(f"{what} must be one int or {count}, got {option!r}")
-    return entries * (count // len(entries))
-
-
-def _ints(option: Any, count: int, what: str, smallest: int) -> tuple[int, ...]:
-    entries = _each(option, count, what)
-    if not all(isinstance(entry, int) and entry >= smallest for entry in entries):
-        raise ShapeError(f"{what} must be made of ints from {smallest} up, got {option!r}")
-    return entries
-
-
-def require_shape(shape: Shape, **nodes: Node | None) -> None:
-    for what, node in nodes.items():
-        if node is not None and node.shape != shape:
-            raise ShapeError(f"{what} must have shape {show(shape)}, got {show(node.shape)}")
-
-
-def require_images(x: Node) -> None:
-    if x.ndim != 4:
-        raise ShapeError("x must have shape (batch, channels, height, width)")
-
-
-def padded(x: Node, axis: int, before: int, after: int, fill: Any = None) -> Node:
-    """`x` with `fill`, by default zeros, around it along an axis of fixed size."""
-    if not before and not after:
-        return x
-    axis = from_end(axis, x.ndim)
-    length = x.shape[axis]
-    if not isinstance(length, int):
-        raise ShapeError(f"the free size {length} cannot be padded")
-    zeros_around = unslice(x, axis, before, 1, before + length + after)
-    if fill is None:
-        return zeros_around
-    inside = broadcast_to(scalar(True, np.dtype(bool)), (length, *[1] * (-axis - 1)))
-    return where(padded(inside, axis, before, after), zeros_around, fill)
+def require_spatial_axes(x: Node, count: int) -> None:
+    if x.ndim != 2 + count:
+        names = {1: "length", 2: "height, width", 3: "depth, height, width"}[count]
+        raise ShapeError(f"x must have shape (batch, channels, {names})")
 
 
 def windows(x: Node, moves: list[Sweep], fill: Any = None) -> Node:
@@ -125,7 +85,7 @@ def windows(x: Node, moves: list[Sweep], fill: Any = None) -> Node:
     rank = len(moves)
     x = channels_last(x)
     for axis, sweep in enumerate(moves, 1):
-        x = padded(x, axis, sweep.before, sweep.after + sweep.overhang, fill)
+        x = pad_axis(x, axis, sweep.before, sweep.after + sweep.overhang, fill)
     for axis, sweep in enumerate(moves):
         x = patches(x, 1 + 2 * axis, sweep.size, sweep.stride, sweep.dilation)
     return transpose(x, (0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), -1))

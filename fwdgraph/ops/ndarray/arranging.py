@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from fwdgraph.errors import DTypeError, ShapeError
 from fwdgraph.ir.arrays import as_dtype
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Size, from_end, product, replace_axis, show
+from fwdgraph.ir.sizes import Size, from_end, product, show
 from fwdgraph.ops import activations, indexing, movement, slices, subscripts
+from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.define import as_nodes
 from fwdgraph.ops.elementwise import to_dtype
 from fwdgraph.ops.leaves import scalar
 from fwdgraph.ops.ndarray.ufuncs import Function
+from fwdgraph.ops.padding import PadMode, pad_axis
 
 
 def _ravel(a: Any) -> Node:
@@ -37,13 +39,13 @@ def _moveaxis(a: Node, source: Any, destination: Any) -> Node:
     return movement.transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
 
 
-def _expand_dims(a: Node, axis: Any) -> Node:
+def expand_dims(a: Node, axis: Any) -> Node:
     sizes = iter(a.shape)
     places = np.expand_dims(np.empty((0,) * a.ndim), axis).shape
     return movement.reshape(a, [1 if is_new else next(sizes) for is_new in places])
 
 
-def _squeeze(a: Node, axis: Any = None) -> Node:
+def squeeze(a: Node, axis: Any = None) -> Node:
     if axis is None:
         return movement.reshape(a, [size for size in a.shape if size != 1])
     dropped = [from_end(each, a.ndim) for each in np.atleast_1d(axis)]
@@ -63,7 +65,7 @@ def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Node:
 
 
 def _stack(arrays: Sequence[Any], axis: int = 0) -> Node:
-    return slices.concatenate([_expand_dims(part, axis) for part in as_nodes(list(arrays), False)], axis)
+    return slices.concatenate([expand_dims(part, axis) for part in as_nodes(list(arrays), False)], axis)
 
 
 def _hstack(tup: Sequence[Any]) -> Node:
@@ -77,16 +79,9 @@ def _column_stack(tup: Sequence[Any]) -> Node:
     )
 
 
-def _fixed_size(a: Node, axis: int) -> int:
-    size = a.shape[from_end(axis, a.ndim)]
-    if not isinstance(size, int):
-        raise ShapeError(f"this needs a fixed size along axis {axis}, but the shape is {show(a.shape)}")
-    return size
-
-
 def _split(split: Function) -> Function:
     def function(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
-        parts = split(np.arange(_fixed_size(ary, axis)), indices_or_sections)
+        parts = split(np.arange(fixed(ary.shape[from_end(axis, ary.ndim)])), indices_or_sections)
         spans = (slice(part[0], part[-1] + 1) if len(part) else slice(0, 0) for part in parts)
         return [subscripts.index_along(ary, axis, span) for span in spans]
 
@@ -102,7 +97,7 @@ def _flip(m: Node, axis: Any = None) -> Node:
 def _repeat(a: Node, repeats: Any, axis: int | None = None) -> Node:
     if axis is None:
         a, axis = _ravel(a), 0
-    return indexing.take(a, np.arange(_fixed_size(a, axis)).repeat(repeats), axis)
+    return indexing.take(a, np.arange(fixed(a.shape[from_end(axis, a.ndim)])).repeat(repeats), axis)
 
 
 def _tile(A: Node, reps: Any) -> Node:
@@ -111,13 +106,17 @@ def _tile(A: Node, reps: Any) -> Node:
     return movement.tile(a, [1] * (a.ndim - len(times)) + times)
 
 
-def _pad(array: Node, pad_width: Any, mode: str = "constant", *, constant_values: float = 0) -> Node:
-    if mode != "constant" or np.ndim(constant_values):
-        raise DTypeError("np.pad is supported with one constant value only")
-    for axis, widths in enumerate(np.broadcast_to(pad_width, (array.ndim, 2))):
-        shapes = [replace_axis(array.shape, axis, width) for width in widths]
-        before, after = (_full_like(array, constant_values, shape=shape) for shape in shapes)
-        array = slices.concatenate([before, array, after], axis) if widths.any() else array
+def _pad_each_axis(
+    array: Node, pad_width: Any, mode: PadMode = "constant", *, constant_values: Any = None
+) -> Node:
+    if mode not in get_args(PadMode) or np.ndim(constant_values):
+        raise DTypeError(f"np.pad is supported with one constant value, and the modes {get_args(PadMode)}")
+    widths = np.broadcast_to(pad_width, (array.ndim, 2))
+    if widths.dtype.kind not in "iu" or (widths < 0).any():
+        raise ShapeError(f"the widths of np.pad are ints from 0 up, got {pad_width!r}")
+    fill = None if constant_values is None else _full_like(array, constant_values, shape=())
+    for axis, (before, after) in enumerate(widths.tolist()):
+        array = pad_axis(array, axis, before, after, fill, mode)
     return activations.identity(array)
 
 
@@ -134,8 +133,8 @@ FUNCTIONS: dict[Any, Function] = {
     np.swapaxes: _swapaxes,
     np.matrix_transpose: lambda x: _swapaxes(x, -1, -2),
     np.moveaxis: _moveaxis,
-    np.expand_dims: _expand_dims,
-    np.squeeze: _squeeze,
+    np.expand_dims: expand_dims,
+    np.squeeze: squeeze,
     np.atleast_1d: lambda a: _at_least(1, a),
     np.atleast_2d: lambda a: _at_least(2, a),
     np.broadcast_to: lambda array, shape: movement.broadcast_to(array, shape),
@@ -150,7 +149,7 @@ FUNCTIONS: dict[Any, Function] = {
     np.flip: _flip,
     np.repeat: _repeat,
     np.tile: _tile,
-    np.pad: _pad,
+    np.pad: _pad_each_axis,
     np.full_like: _full_like,
     np.zeros_like: lambda a, dtype=None, *, shape=None: _full_like(a, 0, dtype, shape=shape),
     np.ones_like: lambda a, dtype=None, *, shape=None: _full_like(a, 1, dtype, shape=shape),

@@ -10,11 +10,14 @@ import numpy as np
 from fwdgraph.errors import DTypeError
 from fwdgraph.ir.arrays import as_dtype
 from fwdgraph.ir.node import Node
-from fwdgraph.ops import activations, elementwise, formulas, reductions
+from fwdgraph.ir.sizes import from_end
+from fwdgraph.ops import activations, cumulative, elementwise, reductions
 from fwdgraph.ops.counts import count
-from fwdgraph.ops.elementwise import equal, float_or_double, maximum, to_dtype, where
-from fwdgraph.ops.formulas import logical_not
-from fwdgraph.ops.ndarray.ufuncs import Function, truth
+from fwdgraph.ops.elementwise import float_or_double, maximum, to_dtype, where
+from fwdgraph.ops.formulas import logical_not, truth
+from fwdgraph.ops.movement import reshape
+from fwdgraph.ops.ndarray.ufuncs import Function
+from fwdgraph.ops.reduction_formulas import argmin, root, vector_norm
 
 
 def _in_dtype(a: Node, dtype: Any) -> Node:
@@ -23,6 +26,18 @@ def _in_dtype(a: Node, dtype: Any) -> Node:
 
 def _sum(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
     return _in_dtype(reductions.sum(_in_dtype(a, dtype), axis, keepdims), dtype)
+
+
+def _prod(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
+    axes = tuple(from_end(each, a.ndim) for each in (range(a.ndim) if axis is None else np.atleast_1d(axis)))
+    result = cumulative.prod(cumulative.widened(_in_dtype(a, dtype)), axes, keepdims)
+    return activations.identity(_in_dtype(result, dtype))
+
+
+def _cumsum(a: Node, axis: int | None = None, dtype: Any = None) -> Node:
+    if axis is None:
+        a, axis = reshape(a, -1), 0
+    return _in_dtype(cumulative.cumsum(_in_dtype(a, dtype), axis), dtype)
 
 
 def _mean(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
@@ -40,27 +55,21 @@ def _var(a: Node, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepd
 
 
 def _std(a: Node, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
-    return formulas.root(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    return root(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
 def _norm(x: Node, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:
     x = to_dtype(x, float_or_double(x.dtype))
     of_vectors = (x.ndim if axis is None else np.size(axis)) == 1
     if ord is None or ord == (2 if of_vectors else "fro"):
-        return formulas.length(x, axis, keepdims)
+        return vector_norm(x, 2, axis, keepdims)
     if of_vectors and ord in (1, math.inf):
-        return (reductions.sum if ord == 1 else reductions.max)(elementwise.abs(x), axis, keepdims)
+        return vector_norm(x, ord, axis, keepdims)
     raise DTypeError(f"np.linalg.norm with ord={ord!r} is not supported for these axes")
 
 
 def _reduction(op: Function) -> Function:
     return lambda a, axis=None, *, keepdims=False: op(a, axis, keepdims)
-
-
-def _argmin(a: Node, axis: int | None, keepdims: bool) -> Node:
-    if a.dtype.kind == "f":
-        return reductions.argmax(-a, axis, keepdims)
-    return reductions.argmax(equal(a, reductions.min(a, axis, keepdims=True)), axis, keepdims)
 
 
 def _any(a: Node, axis: Any, keepdims: bool) -> Node:
@@ -86,6 +95,8 @@ def _astype(x: Node, dtype: Any, *, copy: bool = True) -> Node:
 
 FUNCTIONS: dict[Any, Function] = {
     np.sum: _sum,
+    np.prod: _prod,
+    np.cumsum: _cumsum,
     np.mean: _mean,
     np.var: _var,
     np.std: _std,
@@ -95,7 +106,7 @@ FUNCTIONS: dict[Any, Function] = {
     np.min: _reduction(reductions.min),
     np.amin: _reduction(reductions.min),
     np.argmax: _reduction(reductions.argmax),
-    np.argmin: _reduction(_argmin),
+    np.argmin: _reduction(argmin),
     np.any: _reduction(_any),
     np.all: _reduction(lambda a, axis, keepdims: logical_not(_any(logical_not(a), axis, keepdims))),
     np.where: lambda condition, x, y: where(truth(condition), x, y),

@@ -11,21 +11,15 @@ import numpy as np
 from fwdgraph.errors import DTypeError
 from fwdgraph.ir.arrays import BOOL
 from fwdgraph.ir.node import Node
-from fwdgraph.ops import activations, core, elementwise
+from fwdgraph.ops import activations, core, elementwise, formulas
 from fwdgraph.ops.define import as_nodes
-from fwdgraph.ops.elementwise import equal, log, maximum, to_dtype, to_float, where
-from fwdgraph.ops.formulas import ceil, cosh, is_nan, logical_not, sinh, tan
+from fwdgraph.ops.elementwise import equal, log, to_dtype, to_float, where
 
 Function = Callable[..., Any]
 
 
 def _on_nodes(function: Function) -> Function:
     return lambda *values: function(*as_nodes(values))
-
-
-def truth(x: Any) -> Node:
-    (node,) = as_nodes([x])
-    return to_dtype(node, BOOL)
 
 
 def _bitwise(logical: Function) -> Function:
@@ -37,10 +31,19 @@ def _bitwise(logical: Function) -> Function:
     return _on_nodes(function)
 
 
-def _floor_divide(a: Node, b: Node) -> Node:
+def _require_integers(a: Node, b: Node) -> None:
     if np.result_type(a.dtype, b.dtype).kind == "f":  # floor(a / b) differs from NumPy's 1 // 0.1
         raise DTypeError("// and % are supported for integers only; use np.floor(a / b)")
+
+
+def _floor_divide(a: Node, b: Node) -> Node:
+    _require_integers(a, b)
     return elementwise.floor_divide(a, b)
+
+
+def _remainder(a: Node, b: Node) -> Node:
+    _require_integers(a, b)
+    return where(equal(b, 0), 0, formulas.remainder(a, b))
 
 
 def _logaddexp(a: Node, b: Node) -> Node:
@@ -51,10 +54,6 @@ def _logaddexp(a: Node, b: Node) -> Node:
     return high + activations.softplus(where(both_infinite, 0, low - high))
 
 
-def _sign(x: Node) -> Node:
-    return where(x > 0, 1, where(x < 0, -1, x))
-
-
 def _keeping_integers(rounding: Function) -> Function:
     return lambda x: rounding(x) if x.dtype.kind == "f" else activations.identity(x)
 
@@ -62,9 +61,9 @@ def _keeping_integers(rounding: Function) -> Function:
 _SAME_NAME = """add subtract multiply divide power maximum minimum negative exp expm1 log log1p sqrt sin cos
     tanh erf erfc rint equal not_equal less less_equal greater greater_equal"""
 _LOGICAL: dict[str, Function] = {
-    "and": lambda a, b: truth(a) * truth(b),
-    "or": lambda a, b: truth(a) + truth(b),
-    "xor": lambda a, b: logical_not(equal(truth(a), truth(b))),
+    "and": formulas.logical_and,
+    "or": formulas.logical_or,
+    "xor": formulas.logical_xor,
 }
 
 # By name, so that SciPy's ufuncs are known without importing SciPy.
@@ -72,28 +71,33 @@ UFUNCS: dict[str, Function] = {
     **{name: getattr(elementwise, name) for name in _SAME_NAME.split()},
     **{f"logical_{name}": function for name, function in _LOGICAL.items()},
     **{f"bitwise_{name}": _bitwise(function) for name, function in _LOGICAL.items()},
-    "logical_not": logical_not,
-    "invert": _bitwise(logical_not),
+    "logical_not": formulas.logical_not,
+    "invert": _bitwise(formulas.logical_not),
     "matmul": core.matmul,
     "absolute": elementwise.abs,
     "fabs": lambda x: elementwise.abs(to_float(x)),
     "positive": activations.identity,
     "square": lambda x: x * x,
     "reciprocal": lambda x: to_dtype(1 / x, x.dtype),
-    "sign": _sign,
-    "heaviside": _on_nodes(lambda x, at_zero: where(equal(x, 0), at_zero, maximum(_sign(x), 0))),
+    "sign": formulas.sign,
+    "heaviside": _on_nodes(
+        lambda x, at_zero: where(equal(x, 0), at_zero, where(formulas.is_nan(x), x, x > 0))
+    ),
     "floor": _keeping_integers(elementwise.floor),
-    "ceil": _keeping_integers(ceil),
+    "ceil": _keeping_integers(formulas.ceil),
     "floor_divide": _on_nodes(_floor_divide),
-    "remainder": _on_nodes(lambda a, b: where(equal(b, 0), 0, a - _floor_divide(a, b) * b)),
+    "remainder": _on_nodes(_remainder),
     "exp2": lambda x: 2 ** to_float(x),
     "log2": lambda x: log(x) / math.log(2),
     "log10": lambda x: log(x) / math.log(10),
     "logaddexp": _on_nodes(_logaddexp),
-    "tan": tan,
-    "sinh": sinh,
-    "cosh": cosh,
-    "isnan": is_nan,
+    "tan": formulas.tan,
+    "sinh": formulas.sinh,
+    "cosh": formulas.cosh,
+    "arcsinh": formulas.asinh,
+    "arccosh": formulas.acosh,
+    "arctanh": formulas.atanh,
+    "isnan": formulas.is_nan,
     "isinf": lambda x: equal(elementwise.abs(x), math.inf),
     "isfinite": lambda x: elementwise.abs(x) < math.inf,
     "expit": core.sigmoid,

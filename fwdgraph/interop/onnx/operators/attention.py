@@ -6,19 +6,29 @@ import math
 from typing import Any, Literal
 
 from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal
-from fwdgraph.interop.onnx.operators.indexing import positions
 from fwdgraph.interop.onnx.rules import Context, rule
-from fwdgraph.interop.onnx.values import fixed, require
+from fwdgraph.interop.onnx.values import require
 from fwdgraph.ir.arrays import BOOL, INT64
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Shape, product
+from fwdgraph.ir.sizes import Shape
+from fwdgraph.ops.activation_formulas import soft_cap
+from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.counts import count
-from fwdgraph.ops.elementwise import tanh
+from fwdgraph.ops.gathering import positions
 from fwdgraph.ops.indexing import take
-from fwdgraph.ops.layers.attention import attention, masked, similarity, softmax_or_zeros
-from fwdgraph.ops.layers.windows import padded
-from fwdgraph.ops.movement import broadcast_to, reshape, transpose
-from fwdgraph.ops.slices import concatenate, stack
+from fwdgraph.ops.layers.attention import (
+    attention,
+    join_heads,
+    masked,
+    repeat_heads,
+    rotary_embedding,
+    similarity,
+    softmax_or_zeros,
+    split_heads,
+)
+from fwdgraph.ops.movement import reshape
+from fwdgraph.ops.padding import pad_axis
+from fwdgraph.ops.slices import concatenate
 
 
 def _split_heads(x: Node, heads: int) -> Node:
@@ -26,22 +36,11 @@ def _split_heads(x: Node, heads: int) -> Node:
     if x.ndim == 4:
         return x
     require(heads > 0, "operands of three axes need the number of heads")
-    return transpose(reshape(x, (*x.shape[:2], heads, -1)), (0, 2, 1, 3))
+    return split_heads(x, heads)
 
 
 def _join_heads(x: Node, rank: int) -> Node:
-    rows, heads, length, width = x.shape
-    return x if rank == 4 else reshape(transpose(x, (0, 2, 1, 3)), (rows, length, product([heads, width])))
-
-
-def _shared(x: Node, query: Node) -> Node:
-    """Keys or values with each head repeated for the heads of the query that share it."""
-    require_equal(x.shape[0], query.shape[0])
-    rows, heads, *rest = x.shape
-    if heads == query.shape[1]:
-        return x
-    copies = broadcast_to(x[:, :, None], (rows, heads, fixed(query.shape[1]) // fixed(heads), *rest))
-    return reshape(copies, (rows, query.shape[1], *rest))
+    return x if rank == 4 else join_heads(x)
 
 
 @rule("Attention")
@@ -74,7 +73,9 @@ def multi_head_attention(
     if past_key is not None:
         all_keys, all_values = concatenate([past_key, all_keys], 2), concatenate([past_value, all_values], 2)
         offset = count(past_key.shape[2], dtype=INT64)
-    key, value = _shared(all_keys, query), _shared(all_values, query)
+    require_equal(all_keys.shape[0], query.shape[0])
+    require_equal(all_values.shape[0], query.shape[0])
+    key, value = repeat_heads(all_keys, query.shape[1]), repeat_heads(all_values, query.shape[1])
     require_equal(key.shape[2], value.shape[2])
     shape = (*query.shape[:3], key.shape[2])
     masks = [] if attn_mask is None else [_widened(attn_mask, shape)]
@@ -93,7 +94,7 @@ def multi_head_attention(
     limits = (ahead, 0 if is_causal else -1), (ahead, right_window_size), (-ahead, left_window_size)
     masks += [distance <= limit for distance, limit in limits if limit >= 0]
     raw = similarity(query, key, scale)
-    scores = capped = tanh(raw / softcap) * softcap if softcap else raw
+    scores = capped = soft_cap(raw, softcap) if softcap else raw
     for mask in masks:
         scores = masked(scores, mask)
     weights = softmax_or_zeros(scores)
@@ -104,13 +105,13 @@ def multi_head_attention(
 def _widened(mask: Node, shape: Shape) -> Node:
     """A mask that is shorter than the keys hides the rest of them."""
     if isinstance(mask.shape[-1], int) and isinstance(shape[-1], int) and mask.shape[-1] < shape[-1]:
-        mask = padded(mask, -1, 0, shape[-1] - mask.shape[-1], None if mask.dtype == BOOL else -math.inf)
+        mask = pad_axis(mask, -1, 0, shape[-1] - mask.shape[-1], None if mask.dtype == BOOL else -math.inf)
     require_broadcast(shape, mask.shape)
     return mask
 
 
 @rule("RotaryEmbedding")
-def rotary_embedding(
+def rotate(
     x: Node,
     cos_cache: Node,
     sin_cache: Node,
@@ -126,7 +127,4 @@ def rotary_embedding(
         (each if position_ids is None else take(each, position_ids, 0))[:, None]
         for each in (cos_cache, sin_cache)
     )
-    turned, half = heads[..., :width], width // 2
-    a, b = (turned[..., ::2], turned[..., 1::2]) if interleaved else (turned[..., :half], turned[..., half:])
-    pair = stack([a * cos - b * sin, a * sin + b * cos], 4 if interleaved else 3)
-    return _join_heads(concatenate([reshape(pair, turned.shape), heads[..., width:]], -1), x.ndim)
+    return _join_heads(rotary_embedding(heads, cos, sin, width, bool(interleaved)), x.ndim)

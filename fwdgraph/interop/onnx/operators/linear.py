@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal
-from fwdgraph.interop.onnx.operators.indexing import positions
 from fwdgraph.interop.onnx.rules import rule
 from fwdgraph.interop.onnx.values import require
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Size, broadcast
+from fwdgraph.ir.sizes import broadcast
 from fwdgraph.ops.core import add_bias
-from fwdgraph.ops.einsum import Term, contract, parse
+from fwdgraph.ops.einsum import contract, diagonals, parse, stretched
 from fwdgraph.ops.elementwise import to_dtype
-from fwdgraph.ops.movement import broadcast_to, swap_last_axes
+from fwdgraph.ops.movement import swap_last_axes
 
 
 @rule("MatMul")
@@ -48,25 +44,9 @@ def einsum(*operands: Node, equation: str) -> Node:
     terms, result = parse(equation, operands)
     for x, labels in terms:
         require(len(labels) == x.ndim, f"{equation!r} does not fit a tensor of {x.ndim} axes")
-    terms = [_diagonals(term) for term in terms]
+    terms = [diagonals(term) for term in terms]
     every = list(dict.fromkeys(label for term in terms for label in term.labels))
     shapes = [tuple(term.sizes.get(label, 1) for label in every) for term in terms]
     require_broadcast(*shapes)
     summed = {label: size for label, size in zip(every, broadcast(*shapes)) if label not in result}
-    return to_dtype(contract([_stretched(term, summed) for term in terms], result), operands[0].dtype)
-
-
-def _diagonals(term: Term) -> Term:
-    """A term in which no label repeats."""
-    x, labels = term
-    distinct = list(dict.fromkeys(labels))
-    if distinct == labels:
-        return term
-    shape = tuple(x.shape[labels.index(label)] for label in distinct)
-    return Term(x[tuple(positions(shape, distinct.index(label)) for label in labels)], distinct)
-
-
-def _stretched(term: Term, sizes: Mapping[Any, Size]) -> Term:
-    """The term broadcast to `sizes`, since a matmul does not broadcast the axis that it sums over."""
-    shape = tuple(sizes.get(label, size) for label, size in term.sizes.items())
-    return term if shape == term.node.shape else Term(broadcast_to(term.node, shape), term.labels)
+    return to_dtype(contract([stretched(term, summed) for term in terms], result), operands[0].dtype)

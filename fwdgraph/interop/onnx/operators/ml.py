@@ -8,21 +8,24 @@ from typing import Literal
 import numpy as np
 
 from fwdgraph.interop.onnx.conflicts import require_equal
-from fwdgraph.interop.onnx.operators.normalization import divided_by_norm, lp_normalization
-from fwdgraph.interop.onnx.operators.shaping import concatenate, flatten, pad_or_crop
+from fwdgraph.interop.onnx.operators.normalization import lp_normalization
+from fwdgraph.interop.onnx.operators.shaping import concatenate, flatten
 from fwdgraph.interop.onnx.rules import Context, rule
-from fwdgraph.interop.onnx.values import Ints, fixed, require
+from fwdgraph.interop.onnx.values import Ints, require
 from fwdgraph.ir.arrays import FLOAT32, INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import product
+from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.core import add_bias, sigmoid, softmax
-from fwdgraph.ops.counts import arange
 from fwdgraph.ops.elementwise import cast, equal, to_dtype, where
 from fwdgraph.ops.formulas import is_nan
+from fwdgraph.ops.gathering import one_hot
 from fwdgraph.ops.indexing import check_indices, take
 from fwdgraph.ops.labels import label
+from fwdgraph.ops.layers.normalization import divided_by_norm
 from fwdgraph.ops.leaves import parameter
 from fwdgraph.ops.movement import reshape, to_shape
+from fwdgraph.ops.padding import pad_axis
 from fwdgraph.ops.reductions import argmax, max
 
 Transform = Literal["NONE", "LOGISTIC", "SOFTMAX"]
@@ -142,18 +145,15 @@ def one_hot_encoder(x: Node, *, cats_int64s: Ints, zeros: int = 1) -> Node:
     if zeros:
         return matches
     # An unknown category must be an error, which its index, one past the end, brings about.
-    found = argmax(pad_or_crop(matches, -1, 0, 1, 0.5), -1)
-    return cast(
-        equal(check_indices(found, len(cats_int64s), wrap=False)[..., None], arange(len(cats_int64s))),
-        FLOAT32,
-    )
+    found = argmax(pad_axis(matches, -1, 0, 1, 0.5), -1)
+    return cast(one_hot(check_indices(found, len(cats_int64s), wrap=False), len(cats_int64s)), FLOAT32)
 
 
 @rule("FeatureVectorizer")
 def feature_vectorizer(*parts: Node, inputdimensions: Ints, context: Context) -> Node:
     tables = (flatten(_rows(to_dtype(part, FLOAT32))) for part in parts)
     sized = (
-        pad_or_crop(x, -1, 0, width - fixed(x.shape[1]))
+        pad_axis(x, -1, 0, width - fixed(x.shape[1]))
         for x, width in zip(tables, inputdimensions, strict=True)
     )
     return concatenate(*sized, axis=1, context=context)

@@ -10,21 +10,23 @@ from fwdgraph.interop.onnx.tensors import dtype_of
 from fwdgraph.interop.onnx.values import Ints, as_array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import from_end
-from fwdgraph.ops.elementwise import equal, sqrt, to_dtype, where
-from fwdgraph.ops.formulas import length
+from fwdgraph.ops.elementwise import sqrt, to_dtype
 from fwdgraph.ops.layers.normalization import (
     affine,
     batch_norm,
+    divided_by_norm,
+    group_norm,
+    instance_norm,
     layer_norm,
+    local_response_norm,
+    mean_variance_norm,
     moments,
-    per_channel,
+    rms_norm,
     standardized,
 )
-from fwdgraph.ops.layers.windows import padded
 from fwdgraph.ops.leaves import PARAMETER, constant
 from fwdgraph.ops.movement import reshape
-from fwdgraph.ops.reductions import mean, sum
-from fwdgraph.ops.slices import patches
+from fwdgraph.ops.reduction_formulas import vector_norm
 
 Stash = Literal[1, 11]  # float32 or float64
 
@@ -45,8 +47,7 @@ def batch_normalization(
     require_equal(x.shape[1], scale.shape[0])
     # An exporter may store a statistic and a weight that are equal as one tensor.
     mean, variance = (
-        constant(as_array(each)) if each.operation is PARAMETER else each
-        for each in (running_mean, running_var)
+        constant(as_array(each)) if each.is_a(PARAMETER) else each for each in (running_mean, running_var)
     )
     return to_dtype(batch_norm(x, mean, variance, scale, bias, eps=epsilon), x.dtype)
 
@@ -78,13 +79,16 @@ def layer_normalization(
 def rms_normalization(
     x: Node, scale: Node, *, axis: int = -1, epsilon: float = 1e-5, stash_type: Stash = 1
 ) -> Node:
-    axes = tuple(range(from_end(axis, x.ndim), 0))
-    return x * (1 / sqrt(mean(x * x, axes, keepdims=True) + epsilon)) * scale
+    sizes = x.shape[from_end(axis, x.ndim) :]
+    if scale.shape == sizes:
+        return rms_norm(x, sizes, scale, epsilon)
+    return rms_norm(x, sizes, eps=epsilon) * scale
 
 
 @rule("InstanceNormalization")
 def instance_normalization(x: Node, scale: Node, bias: Node, *, epsilon: float = 1e-5) -> Node:
-    return affine(standardized(x, range(2, x.ndim), epsilon), per_channel(scale, x), per_channel(bias, x))
+    require_equal(x.shape[1], scale.shape[0])
+    return instance_norm(x, weight=scale, bias=bias, eps=epsilon)
 
 
 @rule("GroupNormalization")
@@ -99,28 +103,21 @@ def normalization_scaled_by_group(
 def group_normalization(
     x: Node, scale: Node, bias: Node, *, num_groups: int, epsilon: float = 1e-5, stash_type: Stash = 1
 ) -> Node:
-    groups = standardized(reshape(x, (x.shape[0], num_groups, -1)), [-1], epsilon)
-    return affine(reshape(groups, x.shape), per_channel(scale, x), per_channel(bias, x))
+    return group_norm(x, num_groups, scale, bias, epsilon)
 
 
 @rule("MeanVarianceNormalization")
 def mean_variance_normalization(x: Node, *, axes: Ints | None = None, epsilon: float = 1e-9) -> Node:
-    _, centred, variance = moments(x, [0, 2, 3] if axes is None else axes or range(x.ndim))
-    return centred / (sqrt(variance) + epsilon)
+    return mean_variance_norm(x, [0, 2, 3] if axes is None else axes or range(x.ndim), epsilon)
 
 
 @rule("LpNormalization")
 def lp_normalization(x: Node, *, axis: int = -1, p: Literal[1, 2] = 2) -> Node:
-    return divided_by_norm(x, sum(abs(x), axis, keepdims=True) if p == 1 else length(x, axis, keepdims=True))
-
-
-def divided_by_norm(x: Node, norm: Node) -> Node:
-    return x / where(equal(norm, 0), 1, norm)
+    return divided_by_norm(x, vector_norm(x, p, axis, keepdims=True))
 
 
 @rule("LRN")
 def local_response_normalization(
     x: Node, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Node:
-    neighbours = patches(padded(x * x, 1, (size - 1) // 2, size // 2), 1, size)
-    return x / (bias + sum(neighbours, 2) * (alpha / size)) ** beta
+    return local_response_norm(x, (size - 1) // 2, size // 2, alpha, beta, bias)

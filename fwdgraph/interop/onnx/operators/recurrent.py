@@ -6,21 +6,23 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal
-from fwdgraph.interop.onnx.operators.elementwise import hard_sigmoid
 from fwdgraph.interop.onnx.rules import rule
-from fwdgraph.interop.onnx.values import fixed, require
+from fwdgraph.interop.onnx.values import require
 from fwdgraph.ir.node import Node
 from fwdgraph.ops import activations, elementwise
+from fwdgraph.ops.activation_formulas import hard_sigmoid, softsign
+from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.core import sigmoid
 from fwdgraph.ops.elementwise import tanh, where
+from fwdgraph.ops.layers.cells import Activation, Cell, gates, gru_cell, lstm_cell, rnn_cell
 from fwdgraph.ops.layers.normalization import affine
-from fwdgraph.ops.layers.recurrent import State, gates, steps
+from fwdgraph.ops.layers.recurrent import unroll
 from fwdgraph.ops.leaves import scalar
 from fwdgraph.ops.movement import broadcast_to, swap_first_axes, transpose
 from fwdgraph.ops.slices import stack
 
 Direction = Literal["forward", "reverse", "bidirectional"]
-Activation = Literal[
+ActivationName = Literal[
     "Sigmoid",
     "Tanh",
     "Relu",
@@ -32,17 +34,15 @@ Activation = Literal[
     "Affine",
     "ScaledTanh",
 ]
-Function = Callable[[Node], Node]
-Cell = Callable[..., State]  # (the step's input times W, *state) -> state
 
 # Each function with the defaults of those of alpha and beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Node], tuple[float, ...]]] = {
     "Sigmoid": (sigmoid, ()),
     "Tanh": (tanh, ()),
     "Relu": (activations.relu, ()),
-    "Softsign": (lambda x: x / (1 + abs(x)), ()),
+    "Softsign": (softsign, ()),
     "Softplus": (activations.softplus, ()),
-    "HardSigmoid": (lambda x, alpha, beta: hard_sigmoid(x, alpha=alpha, beta=beta), (0.2, 0.5)),
+    "HardSigmoid": (hard_sigmoid, (0.2, 0.5)),
     "LeakyRelu": (activations.leaky_relu, (0.01,)),
     "Elu": (activations.elu, (1.0,)),
     "Affine": (lambda x, alpha, beta: x * alpha + beta, (1.0, 0.0)),
@@ -52,11 +52,11 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Node], tuple[float, ...]]] = {
 
 def _functions(
     names: list[Any], alphas: list[float] | None, betas: list[float] | None, clip: float | None
-) -> list[Function]:
+) -> list[Activation]:
     """The activations. Each takes from `alphas` and `betas` only what it needs."""
     supplies = iter(alphas or ()), iter(betas or ())
 
-    def bound(name: str) -> Function:
+    def bound(name: str) -> Activation:
         function, defaults = _ACTIVATIONS[name]
         constants = [next(supply, default) for supply, default in zip(supplies, defaults)]
         return lambda x: function(x if clip is None else elementwise.clip(x, -clip, clip), *constants)
@@ -98,27 +98,20 @@ class Layer(NamedTuple):
         ]
         require_broadcast(shape, *(each.shape for each in starts))
         state = tuple(broadcast_to(each, shape) for each in starts)
-        fed = x @ self.w[way].T
-        order = list(enumerate(steps(fed if bias is None else fed + bias)))
-        hidden = {}
-        for time, step in reversed(order) if way or self.direction == "reverse" else order:
-            new = cell(step, *state)
-            hidden[time] = new[0]
-            if self.lengths is not None:
-                running = self.lengths[:, None] > time
-                hidden[time] = where(running, new[0], 0)
-                new = tuple(where(running, after, before) for after, before in zip(new, state))
-            state = new
+        from_inputs = affine(x @ self.w[way].T, None, bias)
+        reverse = way == 1 or self.direction == "reverse"
+        output, state = unroll(cell, from_inputs, state, reverse, self.lengths)
         if self.lengths is not None:
             state = tuple(where(self.lengths[:, None] > 0, each, 0) for each in state)
-        return [stack([hidden[time] for time, _ in order]), *state]
+        return [output, *state]
 
 
-def _both_biases(b: Node | None, way: int) -> Node | None:
+def _biases(b: Node | None, way: int, merged: bool = True) -> tuple[Node | None, Node | None]:
+    """The biases for the input and for the hidden values. Merged into the first, they are added only once."""
     if b is None:
-        return None
-    for_input, for_state = gates(b[way], 2)
-    return for_input + for_state
+        return None, None
+    bias_ih, bias_hh = gates(b[way], "ih").values()
+    return (bias_ih + bias_hh, None) if merged else (bias_ih, bias_hh)
 
 
 @rule("RNN")
@@ -132,7 +125,7 @@ def rnn(
     *,
     activation_alpha: list[float] | None = None,
     activation_beta: list[float] | None = None,
-    activations: list[Activation] | None = None,
+    activations: list[ActivationName] | None = None,
     clip: float | None = None,
     direction: Direction = "forward",
     hidden_size: int | None = None,
@@ -141,8 +134,8 @@ def rnn(
     functions = _functions(activations or ["Tanh"] * 2, activation_alpha, activation_beta, clip)
 
     def prepare(way: int) -> tuple[Node | None, Cell]:
-        recall = r[way].T
-        return _both_biases(b, way), lambda fed, h: (functions[way](fed + h @ recall),)
+        bias, _ = _biases(b, way)
+        return bias, rnn_cell(r[way], functions[way])
 
     return Layer(x, w, r, sequence_lens, (initial_h,), direction, layout, hidden_size).run(prepare)
 
@@ -158,7 +151,7 @@ def gru(
     *,
     activation_alpha: list[float] | None = None,
     activation_beta: list[float] | None = None,
-    activations: list[Activation] | None = None,
+    activations: list[ActivationName] | None = None,
     clip: float | None = None,
     direction: Direction = "forward",
     hidden_size: int | None = None,
@@ -166,30 +159,12 @@ def gru(
     linear_before_reset: int = 0,
 ) -> list[Node]:
     functions = _functions(activations or ["Sigmoid", "Tanh"] * 2, activation_alpha, activation_beta, clip)
-    width = fixed(r.shape[2])
+    reset_after = bool(linear_before_reset)
 
     def prepare(way: int) -> tuple[Node | None, Cell]:
-        squash, activate = functions[2 * way : 2 * way + 2]
-        for_input, for_state = (None, None) if b is None else gates(b[way], 2)
-        recall = r[way].T
-        recall_gates, recall_new = recall[:, : 2 * width], recall[:, 2 * width :]
-
-        def reset_after_product(fed: Node, h: Node) -> State:
-            recalled = affine(h @ recall, None, for_state)
-            update, reset = map(squash, gates(fed + recalled, 3)[:2])
-            new = activate(fed[:, 2 * width :] + reset * recalled[:, 2 * width :])
-            return (new + update * (h - new),)
-
-        def reset_before_product(fed: Node, h: Node) -> State:
-            update, reset = gates(squash(fed[:, : 2 * width] + h @ recall_gates), 2)
-            new = activate(fed[:, 2 * width :] + (reset * h) @ recall_new)
-            return (new + update * (h - new),)
-
-        return (
-            (for_input, reset_after_product)
-            if linear_before_reset
-            else (_both_biases(b, way), reset_before_product)
-        )
+        bias_ih, bias_hh = _biases(b, way, merged=not reset_after)
+        for_gates, for_new = functions[2 * way : 2 * way + 2]
+        return bias_ih, gru_cell(r[way], bias_hh, for_gates, for_new, order="zrn", reset_after=reset_after)
 
     return Layer(x, w, r, sequence_lens, (initial_h,), direction, layout, hidden_size).run(prepare)
 
@@ -207,7 +182,7 @@ def lstm(
     *,
     activation_alpha: list[float] | None = None,
     activation_beta: list[float] | None = None,
-    activations: list[Activation] | None = None,
+    activations: list[ActivationName] | None = None,
     clip: float | None = None,
     direction: Direction = "forward",
     hidden_size: int | None = None,
@@ -220,19 +195,11 @@ def lstm(
     )
 
     def prepare(way: int) -> tuple[Node | None, Cell]:
-        squash, activate, emit = functions[3 * way], functions[3 * way + 1], unclipped[3 * way + 2]
-        recall, peeps = r[way].T, None if peepholes is None else gates(peepholes[way], 3)
-
-        def cell(fed: Node, h: Node, c: Node) -> State:
-            sums = gates(fed + h @ recall, 4)
-
-            def gate(number: int, memory: Node) -> Node:  # input, output, forget
-                return squash(sums[number] if peeps is None else sums[number] + peeps[number] * memory)
-
-            admit = gate(0, c)
-            c = (1 - admit if input_forget else gate(2, c)) * c + admit * activate(sums[3])
-            return gate(1, c) * emit(c), c
-
-        return _both_biases(b, way), cell
+        bias_ih, bias_hh = _biases(b, way)
+        chosen = functions[3 * way], functions[3 * way + 1], unclipped[3 * way + 2]
+        by_gate = None if peepholes is None else gates(peepholes[way], "iof")
+        return bias_ih, lstm_cell(
+            r[way], bias_hh, *chosen, order="iofg", peepholes=by_gate, coupled=bool(input_forget)
+        )
 
     return Layer(x, w, r, sequence_lens, (initial_h, initial_c), direction, layout, hidden_size).run(prepare)

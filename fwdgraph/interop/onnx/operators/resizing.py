@@ -1,21 +1,19 @@
-"""Resize and Upsample. One axis at a time, each new element is a weighted sum of a few old ones."""
+"""Resize and Upsample. ONNX has many ways to say where the new elements lie among the old ones."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 
-from fwdgraph.interop.onnx.limits import listed
 from fwdgraph.interop.onnx.rules import Context, rule
-from fwdgraph.interop.onnx.values import Ints, Value, fixed, require
-from fwdgraph.ir.arrays import INT64, Array
+from fwdgraph.interop.onnx.values import Ints, Value
+from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import Shape, from_end
-from fwdgraph.ops.indexing import take
-from fwdgraph.ops.reductions import sum
+from fwdgraph.ops.checks import fixed, listed
+from fwdgraph.ops.layers.resizing import centres_aligned, corners_aligned, resample, resample_nearest
 
 Mode = Literal["nearest", "linear", "cubic"]
 Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -71,7 +69,6 @@ def resize(
     nearest_mode: Rounding = "round_prefer_floor",
     context: Context,
 ) -> Node:
-    require(mode == "nearest" or x.dtype.kind == "f", "only floats can be interpolated")
     chosen = [from_end(axis, x.ndim) for axis in axes or range(x.ndim)]
     if sizes and context.freed:
         name, exported = context.freed
@@ -84,13 +81,10 @@ def resize(
         new = np.arange(listed(length), dtype=np.float32 if mode == "nearest" else np.float64)
         at = _coordinates(new, old, scale, coordinate_transformation_mode)
         if mode == "nearest":
-            x = take(x, _ROUNDING[nearest_mode](at).clip(0, old - 1).astype(INT64), axis)
-            continue
-        taps, weights = _taps(at, min(scale, 1) if antialias else 1, mode, cubic_coeff_a)
-        if exclude_outside:
-            weights = weights * ((taps >= 0) & (taps < old))
-        weights = (weights / weights.sum(1, keepdims=True)).reshape(*taps.shape, *[1] * (-axis - 1))
-        x = sum(take(x, taps.clip(0, old - 1), axis) * weights.astype(x.dtype), axis)
+            x = resample_nearest(x, axis, _ROUNDING[nearest_mode](at))
+        else:
+            cubic = cubic_coeff_a if mode == "cubic" else None
+            x = resample(x, axis, at, cubic, min(scale, 1) if antialias else 1, bool(exclude_outside))
     return x
 
 
@@ -115,25 +109,13 @@ def _changes(
 def _coordinates(at: Array, old: int, scale: float, mode: str) -> Array:
     """Where each new element lies among the old ones."""
     new = len(at)
-    centred = (at + 0.5) / scale - 0.5
+    centred = centres_aligned(at, scale)
     found: Array = {
         "half_pixel": centred,
         "half_pixel_symmetric": centred + old / 2 * (1 - new / (old * scale)),
         "pytorch_half_pixel": centred * (new > 1),
-        "align_corners": at * (old - 1) / max(new - 1, 1),
+        "align_corners": corners_aligned(at, old),
         "asymmetric": at / scale,
         "tf_half_pixel_for_nn": centred + 0.5,
     }[mode]
     return found
-
-
-def _taps(at: Array, squeeze: float, mode: Mode, a: float) -> tuple[Array, Array]:
-    """The old positions around each coordinate, and their weights. `squeeze` below 1 widens the filter."""
-    radius = math.ceil((1 if mode == "linear" else 2) / squeeze)
-    listed(len(at) * radius)
-    taps = np.floor(at).astype(INT64)[:, None] + np.arange(1 - radius, radius + 1)
-    d = np.abs(taps - at[:, None]) * squeeze
-    if mode == "linear":
-        return taps, np.maximum(1 - d, 0)
-    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
-    return taps, np.select([d <= 1, d < 2], [near, far], 0)

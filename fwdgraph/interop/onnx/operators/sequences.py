@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from fwdgraph.interop.onnx.limits import listed
 from fwdgraph.interop.onnx.operators import shaping
 from fwdgraph.interop.onnx.rules import Context, rule
-from fwdgraph.interop.onnx.values import Ints, Tensors, Value, as_node, as_sizes, fixed
+from fwdgraph.interop.onnx.values import Ints, Tensors, Value, as_node, as_sizes
 from fwdgraph.ir.node import Node
+from fwdgraph.ops.checks import fixed, listed
 from fwdgraph.ops.layers.recurrent import MAX_STEPS
 
 

@@ -5,14 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, Literal
 
-import numpy as np
-
 from fwdgraph.errors import ShapeError
 from fwdgraph.interop.onnx.batch import as_exported, reshape_rows
 from fwdgraph.interop.onnx.conflicts import SizeConflict, require_broadcast, require_equal
-from fwdgraph.interop.onnx.limits import listed
 from fwdgraph.interop.onnx.rules import Context, rule
-from fwdgraph.interop.onnx.values import Ints, fixed, require
+from fwdgraph.interop.onnx.values import Ints, require
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import (
     Shape,
@@ -29,10 +26,12 @@ from fwdgraph.ir.sizes import (
     total,
 )
 from fwdgraph.ops import movement, slices
-from fwdgraph.ops.indexing import take
-from fwdgraph.ops.layers.windows import padded
+from fwdgraph.ops.checks import fixed
+from fwdgraph.ops.layers.pixel_shuffle import pixel_shuffle, pixel_unshuffle
 from fwdgraph.ops.leaves import CONSTANT
 from fwdgraph.ops.movement import broadcast_to, reshape
+from fwdgraph.ops.ndarray import arranging
+from fwdgraph.ops.padding import pad_axis
 from fwdgraph.ops.slices import strided_slice
 
 
@@ -67,22 +66,16 @@ def flatten(x: Node, *, axis: int = 1) -> Node:
 
 @rule("Squeeze")
 def squeeze(x: Node, axes: Ints | None = None) -> Node:
-    dropped = (
-        [from_end(axis, x.ndim) for axis in axes]
-        if axes
-        else [at - x.ndim for at, size in enumerate(x.shape) if size == 1]
-    )
-    for axis in dropped:
-        require_equal(x.shape[axis], 1)
-    return reshape(x, [size for axis, size in enumerate(x.shape, -x.ndim) if axis not in dropped])
+    for axis in axes or ():
+        require_equal(x.shape[from_end(axis, x.ndim)], 1)
+    return arranging.squeeze(x, axes or None)
 
 
 @rule("Unsqueeze")
 def unsqueeze(x: Node, axes: Ints) -> Node:
-    rank, sizes = x.ndim + len(axes), iter(x.shape)
-    added = {from_end(axis, rank) for axis in axes}
+    added = {from_end(axis, x.ndim + len(axes)) for axis in axes}
     require(len(added) == len(axes), f"the axes {axes} repeat an axis")
-    return reshape(x, [1 if axis in added else next(sizes) for axis in range(-rank, 0)])
+    return arranging.expand_dims(x, axes)
 
 
 @rule("Transpose")
@@ -136,9 +129,6 @@ def split(
     return [strided_slice(x, along, start or 0, 1, length) for start, length in zip(starts, split)]
 
 
-PadMode = Literal["constant", "reflect", "edge", "wrap"]
-
-
 @rule("Pad")
 def pad(
     x: Node,
@@ -146,56 +136,24 @@ def pad(
     constant_value: Node | None = None,
     axes: Ints | None = None,
     *,
-    mode: PadMode = "constant",
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
     value: float = 0.0,
 ) -> Node:
     chosen = range(x.ndim) if axes is None else axes
     require(len(pads) == 2 * len(chosen), "it needs two amounts for each axis")
     fill: Any = (value or None) if constant_value is None else reshape(constant_value, ())
-    if (
-        constant_value is not None
-        and constant_value.operation is CONSTANT
-        and not constant_value.attrs["value"]
-    ):
+    if constant_value is not None and constant_value.is_a(CONSTANT) and not constant_value.attrs["value"]:
         fill = None
     for axis, before, after in zip(chosen, pads, pads[len(chosen) :]):
-        x = pad_or_crop(x, from_end(axis, x.ndim), before, after, fill, mode)
+        x = pad_axis(x, axis, before, after, fill, mode)
     return x
-
-
-def pad_or_crop(
-    x: Node, axis: int, before: int, after: int, fill: Any = None, mode: PadMode = "constant"
-) -> Node:
-    """`x` with more elements at the ends of an axis, or with fewer for a negative amount."""
-    if min(before, after) < 0:
-        kept = fixed(x.shape[axis]) + min(before, 0) + min(after, 0)
-        require(kept >= 0, "it crops more than there is")
-        x = strided_slice(x, axis, -min(before, 0), 1, kept)
-    amounts = max(before, 0), max(after, 0)
-    if mode == "constant" or not any(amounts):
-        return padded(x, axis, *amounts, fill)
-    listed(fixed(x.shape[axis]) + sum(amounts))
-    return take(x, np.pad(np.arange(fixed(x.shape[axis])), amounts, mode), axis)
 
 
 @rule("DepthToSpace")
 def depth_to_space(x: Node, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Node:
-    rows, channels, height, width = x.shape
-    depth = fixed(channels) // blocksize**2
-    if mode == "DCR":
-        parts, order = (blocksize, blocksize, depth), (0, 3, 4, 1, 5, 2)
-    else:
-        parts, order = (depth, blocksize, blocksize), (0, 1, 4, 2, 5, 3)
-    x = movement.transpose(reshape(x, (rows, *parts, height, width)), order)
-    return reshape(x, (rows, depth, product([height, blocksize]), product([width, blocksize])))
+    return pixel_shuffle(x, blocksize, blocks_first=mode == "DCR")
 
 
 @rule("SpaceToDepth")
 def space_to_depth(x: Node, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Node:
-    rows, channels, *space = x.shape
-    height, width = (fixed(size) // blocksize for size in space)
-    blocks = reshape(x, (rows, channels, height, blocksize, width, blocksize))
-    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
-    return reshape(
-        movement.transpose(blocks, order), (rows, product([channels, blocksize**2]), height, width)
-    )
+    return pixel_unshuffle(x, blocksize, blocks_first=mode == "DCR")

@@ -1,0 +1,54 @@
+"""Cumulative sums, and products. Each takes log2(n) elementwise passes along a fixed axis of n."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import from_end
+from fwdgraph.ops.checks import fixed
+from fwdgraph.ops.define import Operand, composite
+from fwdgraph.ops.elementwise import to_dtype
+from fwdgraph.ops.movement import to_shape
+from fwdgraph.ops.padding import pad_axis
+from fwdgraph.ops.reductions import Axes, reduced_shape
+from fwdgraph.ops.slices import strided_slice
+
+
+@composite()
+def cumsum(x: Operand, axis: int, *, name: str | None = None) -> Node:
+    """The sum of each element and those before it along a fixed axis. Integers widen, as in `sum`."""
+    return prefix_sum(widened(x), axis)
+
+
+def widened(x: Node) -> Node:
+    """`x` in the dtype that NumPy gives to its sums and products."""
+    return to_dtype(x, np.zeros(0, x.dtype).sum().dtype)
+
+
+def prefix_sum(x: Node, axis: int, exclusive: bool = False, reverse: bool = False) -> Node:
+    """`cumsum` in the dtype of `x`. An exclusive sum leaves out the element itself."""
+    length = fixed(x.shape[from_end(axis, x.ndim)])
+
+    def shifted(values: Node, distance: int) -> Node:
+        before = -distance if reverse else distance
+        return pad_axis(values, axis, before, -before)
+
+    distance = 1
+    while distance < length:  # each element is the sum of `distance` terms so far
+        x = x + shifted(x, distance)
+        distance *= 2
+    return shifted(x, 1) if exclusive and length else x
+
+
+def prod(x: Node, axes: Axes, keepdims: bool) -> Node:
+    """The product over axes that count from the end: one half times the other, until one element is left."""
+    shape = reduced_shape(x.shape, axes, keepdims)
+    for axis in axes:
+        while (length := fixed(x.shape[axis])) != 1:
+            half = max(1, math.ceil(length / 2))
+            x = pad_axis(x, axis, 0, 2 * half - length, 1)
+            x = strided_slice(x, axis, 0, 1, half) * strided_slice(x, axis, half, 1, half)
+    return to_shape(x, shape)
