@@ -43,7 +43,7 @@ def interpolate(
         raise GraphError(f"mode {mode!r} takes neither align_corners nor antialias")
     if align_corners and antialias:
         raise GraphError("align_corners and antialias cannot be combined")
-    # A scale such as 1.1 can leave a length as it is. PyTorch then resamples the axis only in these modes.
+    # A scale such as 1.1 can leave a length as it is. PyTorch then resamples the axis in these modes.
     always_resamples = mode in ("bicubic", "nearest-exact") and not antialias
     for axis, (new, scale) in enumerate(_new_lengths(x, size, scale_factor), 2 - x.ndim):
         old = fixed(x.shape[axis])
@@ -82,7 +82,8 @@ def centres_aligned(indices: Array, scale: float) -> Array:
 
 def corners_aligned(indices: Array, old_length: int) -> Array:
     """Where the new elements lie among the old ones, if the first and the last stay in place."""
-    return indices * (old_length - 1) / max(len(indices) - 1, 1)
+    at: Array = indices * (old_length - 1) / max(len(indices) - 1, 1)
+    return at
 
 
 def resample_nearest(x: Node, axis: int, at: Array) -> Node:
@@ -112,4 +113,4 @@ def resample(
 
 def _cubic_weights(d: Array, a: float) -> Array:
     near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
-    return np.select([d <= 1, d < 2], [near, far], 0)
+    return np.where(d <= 1, near, np.where(d < 2, far, 0))
