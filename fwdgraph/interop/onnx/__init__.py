@@ -1,6 +1,6 @@
 """Import of ONNX models.
 
-`reading` opens the file, `support` lists what cannot be imported, and `builder` walks the nodes. Each
+`reading` opens the file, `support` lists what cannot be imported, and `importer` walks the nodes. Each
 operator is one function under `operators/`, written as `rules` describes.
 """
 
@@ -21,11 +21,11 @@ def from_onnx(model: Any, shapes: Mapping[str, Any] | None = None) -> Graph:
     """
     if importlib.util.find_spec("onnx") is None:
         raise ModelError("reading ONNX needs the package onnx: pip install 'fwdgraph[onnx]'")
-    from fwdgraph.interop.onnx import builder, reading  # these load onnx, which is slow and optional
+    from fwdgraph.interop.onnx import importer, reading  # these load onnx, which is slow and optional
 
     try:
         with reading.opened(model) as parsed:
-            return builder.build(parsed, shapes)
+            return importer.import_model(parsed, shapes)
     except FwdGraphError:
         raise
     except reading.SIGNS_OF_DAMAGE as error:

@@ -17,9 +17,9 @@ from fwdgraph.files import Parts
 from fwdgraph.graph.graph import Graph
 from fwdgraph.interop import saved
 from fwdgraph.interop.onnx import marks, wire
-from fwdgraph.interop.onnx_export.builder import Builder, tensor_type
 from fwdgraph.interop.onnx_export.composites import COMPOSITES, has_operator
 from fwdgraph.interop.onnx_export.primitives import write_primitive
+from fwdgraph.interop.onnx_export.writer import OnnxWriter, tensor_type
 from fwdgraph.interop.storage import bytes_of
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
@@ -34,7 +34,7 @@ def to_onnx(graph: Graph) -> Parts:
     """The content of the file."""
     order = ordered(graph.outputs, lambda node: node.inputs if has_operator(node) else node.sources)
     names = {node: graph.name_of(node) for node in graph.nodes}
-    model = Builder(graph)
+    model = OnnxWriter(graph)
     for node in reversed(order):  # the last node of a body carries the name of its composite
         if node not in names:
             names[node] = model.unused_name(node.op)
@@ -68,7 +68,7 @@ def to_onnx(graph: Graph) -> Parts:
     return _serialised(proto, model.stored, {names[node] for node in order if node.operation is PARAMETER})
 
 
-def _write(model: Builder, node: Node, names: dict[Node, str]) -> str:
+def _write(model: OnnxWriter, node: Node, names: dict[Node, str]) -> str:
     if node.body is None:
         return write_primitive(model, node, [names[operand] for operand in node.inputs])
     if has_operator(node):
@@ -96,7 +96,7 @@ def _declared(name: str, node: Node) -> onnx.ValueInfoProto:
     return declared
 
 
-def _record(graph: Graph, model: Builder) -> dict[str, Any] | None:
+def _record(graph: Graph, model: OnnxWriter) -> dict[str, Any] | None:
     """The graph as a .safetensors file describes it, with the model's tensors in place of its own."""
     try:
         description, tensors = saved.described(graph)

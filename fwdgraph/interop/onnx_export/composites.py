@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.interop.onnx_export.builder import Builder
 from fwdgraph.interop.onnx_export.primitives import Converter, operator, reduction
+from fwdgraph.interop.onnx_export.writer import OnnxWriter
 from fwdgraph.ir.arrays import FLOAT32, INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import OPS
@@ -25,11 +25,11 @@ def _with_option(kind: str, attribute: str, option: str, convert: type) -> Conve
     return lambda model, node, x: model.op(kind, x, **{attribute: convert(node.attrs[option])})
 
 
-def _clip(model: Builder, node: Node, x: str, low: str, high: str) -> str:
+def _clip(model: OnnxWriter, node: Node, x: str, low: str, high: str) -> str:
     return model.op("Clip", x, low, high)
 
 
-def _take(model: Builder, node: Node, x: str, indices: str) -> str:
+def _take(model: OnnxWriter, node: Node, x: str, indices: str) -> str:
     indices = indices if node.inputs[1].dtype == INT64 else model.cast(indices, INT64)
     return model.op("Gather", x, indices, axis=int(node.attrs["axis"]))
 
@@ -38,18 +38,18 @@ def _operands(node: Node, values: tuple[str, ...]) -> dict[str, str]:
     return dict(zip(node.attrs["operands"], values))
 
 
-def _filled(model: Builder, node: Node, number: float, shape: Any) -> str:
+def _filled(model: OnnxWriter, node: Node, number: float, shape: Any) -> str:
     return model.op("Expand", node.dtype.type(number), model.sizes(shape))
 
 
-def _layer_norm(model: Builder, node: Node, *values: str) -> str:
+def _layer_norm(model: OnnxWriter, node: Node, *values: str) -> str:
     given, sizes = _operands(node, values), as_shape(node.attrs["normalized_shape"])
     weight = given.get("weight") or _filled(model, node, 1, sizes)
     options = {"axis": -len(sizes), "epsilon": float(node.attrs["eps"])}
     return model.op("LayerNormalization", given["x"], weight, given.get("bias"), **options)
 
 
-def _batch_norm(model: Builder, node: Node, *values: str) -> str:
+def _batch_norm(model: OnnxWriter, node: Node, *values: str) -> str:
     given = _operands(node, values)
     weight = given.get("weight") or _filled(model, node, 1, node.shape[1:2])
     bias = given.get("bias") or _filled(model, node, 0, node.shape[1:2])
@@ -68,7 +68,7 @@ def _sweeps(node: Node) -> list[Sweep]:
 
 
 def _windowed(kind: str) -> Converter:
-    def convert(model: Builder, node: Node, *values: str) -> str:
+    def convert(model: OnnxWriter, node: Node, *values: str) -> str:
         moves = _sweeps(node)
         return model.op(
             kind,
@@ -87,7 +87,7 @@ def _windowed(kind: str) -> Converter:
 def _recurrent(kind: str, gate_order: list[int], states: list[str], **attributes: int) -> Converter:
     """`gate_order` lists, in ONNX's order, where each gate lies among PyTorch's."""
 
-    def results(model: Builder, node: Node, given: dict[str, str]) -> list[str]:
+    def results(model: OnnxWriter, node: Node, given: dict[str, str]) -> list[str]:
         hidden = resolve(node.shape[-1], {})
         rows = np.arange(len(gate_order) * hidden).reshape(-1, hidden)[gate_order].reshape(1, -1)
 
@@ -103,7 +103,7 @@ def _recurrent(kind: str, gate_order: list[int], states: list[str], **attributes
         inputs = x, *weights, biases, None, *first
         return model.op_with_results(1 + len(states), kind, *inputs, hidden_size=hidden, **attributes)
 
-    def convert(model: Builder, node: Node, *values: str) -> str:
+    def convert(model: OnnxWriter, node: Node, *values: str) -> str:
         call = (kind, values, node.attrs["operands"], node.attrs["batch_first"])
         if call not in model.shared:
             model.shared[call] = results(model, node, _operands(node, values))

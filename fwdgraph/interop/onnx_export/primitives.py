@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fwdgraph.interop.onnx_export import special
-from fwdgraph.interop.onnx_export.builder import Builder
+from fwdgraph.interop.onnx_export.writer import OnnxWriter
 from fwdgraph.ir.arrays import INT64, DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
@@ -23,7 +23,7 @@ def operator(kind: str) -> Converter:
     return lambda model, node, *values: model.op(kind, *values)
 
 
-def _floor_divide(model: Builder, node: Node, a: str, b: str) -> str:
+def _floor_divide(model: OnnxWriter, node: Node, a: str, b: str) -> str:
     dtype = _working_dtype(node)
     by_zero = model.cast(model.op("Equal", b, dtype.type(0)), dtype)  # which gives 0, as in NumPy
     a, b = model.op("Sub", a, model.op("Mul", a, by_zero)), model.op("Add", b, by_zero)
@@ -34,7 +34,7 @@ def _floor_divide(model: Builder, node: Node, a: str, b: str) -> str:
 
 
 def reduction(kind: str) -> Converter:
-    def convert(model: Builder, node: Node, x: str) -> str:
+    def convert(model: OnnxWriter, node: Node, x: str) -> str:
         axes = np.arange(node.inputs[0].ndim)
         if node.attrs["axis"] is not None:
             axes = axes[np.array(node.attrs["axis"], INT64, ndmin=1)]
@@ -43,12 +43,12 @@ def reduction(kind: str) -> Converter:
     return convert
 
 
-def _argmax(model: Builder, node: Node, x: str) -> str:
+def _argmax(model: OnnxWriter, node: Node, x: str) -> str:
     axis = node.attrs["axis"][0] + node.inputs[0].ndim
     return model.op("ArgMax", x, axis=axis, keepdims=int(node.attrs["keepdims"]))
 
 
-def _slice(model: Builder, node: Node, x: str) -> str:
+def _slice(model: OnnxWriter, node: Node, x: str) -> str:
     axis, start, step = (node.attrs[key] for key in ("axis", "start", "step"))
     length = node.shape[axis]
     if isinstance(start, int) and isinstance(length, int):
@@ -59,7 +59,7 @@ def _slice(model: Builder, node: Node, x: str) -> str:
     return model.op("Slice", x, model.sizes([start]), end, model.sizes([axis]), model.sizes([step]))
 
 
-def _unslice(model: Builder, node: Node, x: str) -> str:
+def _unslice(model: OnnxWriter, node: Node, x: str) -> str:
     axis, start, step = (node.attrs[key] for key in ("axis", "start", "step"))
     count: Any = node.inputs[0].shape[axis]
     size: Any = node.shape[axis]
@@ -78,17 +78,17 @@ def _unslice(model: Builder, node: Node, x: str) -> str:
     return model.op("Gather", padded(0, 1), sources, axis=axis)
 
 
-def _patches(model: Builder, node: Node, x: str) -> str:
+def _patches(model: OnnxWriter, node: Node, x: str) -> str:
     axis = node.attrs["axis"]
     places, offsets = np.indices((resolve(node.shape[axis - 1], {}), node.attrs["size"]))
     return model.op("Gather", x, places * node.attrs["step"] + offsets * node.attrs["dilation"], axis=axis)
 
 
-def _arange(model: Builder, node: Node) -> str:
+def _arange(model: OnnxWriter, node: Node) -> str:
     return model.op("Range", np.int64(0), model.scalar_size(node.attrs["size"]), np.int64(1))
 
 
-def _check_indices(model: Builder, node: Node, indices: str) -> str:
+def _check_indices(model: OnnxWriter, node: Node, indices: str) -> str:
     # Gathering from 0, 1, 2 ... wraps a negative index, and fails on one that is out of range.
     indices = model.cast(indices, INT64)
     if not node.attrs["wrap"]:
@@ -97,7 +97,7 @@ def _check_indices(model: Builder, node: Node, indices: str) -> str:
     return model.op("Gather", _arange(model, node), indices)
 
 
-def _scatter_add(model: Builder, node: Node, updates: str, indices: str) -> str:
+def _scatter_add(model: OnnxWriter, node: Node, updates: str, indices: str) -> str:
     axis, count = node.attrs["axis"], product(node.inputs[1].shape)
     flat = replace_axis(node.shape, axis, count)
     places = model.op("Expand", model.reshape(indices, (count, *[1] * (-axis - 1))), model.sizes(flat))
@@ -167,7 +167,7 @@ def _working_dtype(node: Node) -> DType:
     return dtype if as_it_is else INT64
 
 
-def write_primitive(model: Builder, node: Node, values: list[str]) -> str:
+def write_primitive(model: OnnxWriter, node: Node, values: list[str]) -> str:
     computes = (node.kind in _COMPUTING and not node.is_a(elementwise.cast)) or node.is_a(unslice)
     if not computes or _working_dtype(node) == node.inputs[-1].dtype:
         return PRIMITIVES[node.op](model, node, *values)

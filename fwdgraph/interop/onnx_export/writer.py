@@ -21,7 +21,7 @@ def tensor_type(dtype: DType) -> int:
     return onnx.TensorProto.STRING if dtype.kind == "U" else onnx.helper.np_dtype_to_tensor_dtype(dtype)
 
 
-class Builder:
+class OnnxWriter:
     def __init__(self, graph: Graph) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.stored: dict[str, Array] = {}

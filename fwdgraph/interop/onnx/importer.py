@@ -46,14 +46,14 @@ class _Restart(Exception):
 
 
 class Job(NamedTuple):
-    """What the builders of a graph and of its subgraphs share."""
+    """What the importers of a graph and of its subgraphs share."""
 
     inputs: Inputs
     opsets: Mapping[str, int]
     budget: Budget
 
 
-def build(model: onnx.ModelProto, shapes: Mapping[str, Any] | None) -> Graph:
+def import_model(model: onnx.ModelProto, shapes: Mapping[str, Any] | None) -> Graph:
     check_support(model)
     graph, opsets = model.graph, reading.opsets(model)
     stored = _stored(graph)
@@ -72,14 +72,14 @@ def build(model: onnx.ModelProto, shapes: Mapping[str, Any] | None) -> Graph:
     while True:  # each restart removes one free size
         fed = inputs.nodes()
         values: dict[str, Value] = {**stored, **{each.name: each for each in fed}}
-        builder = Builder(Job(inputs, opsets, Budget()), values, weights, named=True)
+        importer = GraphImporter(Job(inputs, opsets, Budget()), values, weights, named=True)
         with suppress(_Restart):
-            builder.add_all(nodes)
-            return Graph([builder.node(each.name) for each in graph.output], fed)
+            importer.add_all(nodes)
+            return Graph([importer.node(each.name) for each in graph.output], fed)
 
 
-class Builder:
-    """Imports one graph. A subgraph gets a builder of its own, whose nodes have no names."""
+class GraphImporter:
+    """Imports one graph. A subgraph gets an importer of its own, whose nodes have no names."""
 
     def __init__(self, job: Job, values: Mapping[str, Value], weights: set[str], named: bool) -> None:
         self._job, self._weights, self._named = job, weights, named
@@ -174,9 +174,9 @@ class Builder:
             **dict(zip((each.name for each in graph.input), fed, strict=True)),
         }
         self._job.budget.spend_on_subgraph(len(graph.node))
-        builder = Builder(self._job, values, weights=set(), named=False)
-        builder.add_all(reading.needed_nodes(graph))
-        return [builder.value(each.name) for each in graph.output]
+        importer = GraphImporter(self._job, values, weights=set(), named=False)
+        importer.add_all(reading.needed_nodes(graph))
+        return [importer.value(each.name) for each in graph.output]
 
     def _argument(self, rule: Rule, parameter: str, value: Value | None, name: str) -> Any:
         form = rule.forms[parameter]
