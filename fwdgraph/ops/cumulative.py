@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import from_end
 from fwdgraph.ops.checks import fixed
@@ -45,6 +46,8 @@ def prefix_sum(x: Node, axis: int, exclusive: bool = False, reverse: bool = Fals
 
 def prod(x: Node, axes: Axes, keepdims: bool) -> Node:
     """The product over axes that count from the end: one half times the other, until one element is left."""
+    if len(set(axes)) < len(axes):
+        raise ShapeError(f"the axes {axes} repeat an axis")
     shape = reduced_shape(x.shape, axes, keepdims)
     for axis in axes:
         while (length := fixed(x.shape[axis])) != 1:

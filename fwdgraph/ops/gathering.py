@@ -33,6 +33,9 @@ def gather(x: Operand, axis: int, index: Indices, *, name: str | None = None) ->
     if x.ndim != index.ndim:
         raise ShapeError("index must have as many axes as x")
     along = from_end(axis, x.ndim)
+    for asked, size in zip(replace_axis(index.shape, along), replace_axis(x.shape, along)):
+        if isinstance(asked, int) and isinstance(size, int) and asked > size:
+            raise ShapeError(f"index can be larger than x only along axis {axis}")
     return x[tuple(index if each == along else positions(index.shape, each) for each in range(-x.ndim, 0))]
 
 

@@ -150,6 +150,8 @@ def test_numpy_functions_on_nodes_agree_with_numpy(function):
         (lambda: fg.pad(STEPS, (0, 0, 1, 1)), "free size batch"),
         (lambda: fg.cumsum(IMAGES, 0), "cumsum of .*free size batch"),
         (lambda: fg.gather(IMAGES, 1, [0]), "as many axes as x"),
+        (lambda: fg.gather(ones(1, 3), 1, [[0], [0]]), "larger than x only along axis 1"),
+        (lambda: np.prod(IMAGES, (1, -3)), "repeat an axis"),
         (lambda: fg.scatter(ones(3), 0, [0, 1], ones(1)), "at least as large as index"),
         (lambda: fg.group_norm(IMAGES, 3), "divides the 4 channels"),
         (lambda: fg.instance_norm(IMAGES, weight=ones(5)), r"weight must have shape \(4,\)"),

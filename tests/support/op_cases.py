@@ -186,7 +186,7 @@ SHAPES = [
         [*X, whole(B, 1), real(B, 1)],
     ),
     Case(
-        "scatter-add",
+        "scatter-adding",
         lambda x, index, src: fg.scatter_add(x, 1, index, src),
         lambda *operands: _scatter(*operands, add=True),
         [*X, whole(B, 4), real(B, 4)],
