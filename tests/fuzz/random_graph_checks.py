@@ -118,8 +118,9 @@ def check_training(example, target, tally):
         return check_values(example, target, tally)
     graph = fg.Graph(loss, example.graph.inputs)
     stepped = [weight - 0.5 * gradient for weight, gradient in zip(weights, fg.grad(loss, weights))]
+    integers = [name for name, value in graph.parameters.items() if value.dtype.kind != "f"]
     try:
-        untrained = pickle.dumps(fg.Trainer(graph, fg.SGD(lr=0.5)))
+        untrained = pickle.dumps(fg.Trainer(graph, fg.SGD(lr=0.5), frozen=integers))
     except fg.FwdGraphError as error:
         assert "nothing to train" in str(error)
         return None
