@@ -219,7 +219,7 @@ class ArrayMethods:
         return _node(np.copy, self)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Node:
-        """The value in another dtype, as `fg.cast` gives it."""
+        """The value in another dtype. A narrow integer wraps around, as in NumPy; `fg.cast` saturates."""
         return _node(np.astype, self, dtype, copy=copy)
 
     def dot(self, b: Any) -> Node:
@@ -237,6 +237,14 @@ class ArrayMethods:
     def sum(self, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
         """The sum over some axes or, by default, all."""
         return _node(np.sum, self, axis, dtype, keepdims=keepdims)
+
+    def prod(self, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
+        """The product over some axes of fixed size or, by default, all."""
+        return _node(np.prod, self, axis, dtype, keepdims=keepdims)
+
+    def cumsum(self, axis: int | None = None, dtype: Any = None) -> Node:
+        """The cumulative sum along an axis of fixed size or, by default, of the flattened elements."""
+        return _node(np.cumsum, self, axis, dtype)
 
     def mean(self, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
         """The mean over some axes or, by default, all."""

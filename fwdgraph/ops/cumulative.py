@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import from_end
 from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.define import Operand, composite
-from fwdgraph.ops.elementwise import to_dtype
 from fwdgraph.ops.movement import to_shape
 from fwdgraph.ops.padding import pad_axis
-from fwdgraph.ops.reductions import Axes, reduced_shape
+from fwdgraph.ops.reductions import Axes, reduced_shape, widened
 from fwdgraph.ops.slices import strided_slice
 
 
@@ -22,11 +19,6 @@ from fwdgraph.ops.slices import strided_slice
 def cumsum(x: Operand, axis: int, *, name: str | None = None) -> Node:
     """The sum of each element and those before it along a fixed axis. Integers widen, as in `sum`."""
     return prefix_sum(widened(x), axis)
-
-
-def widened(x: Node) -> Node:
-    """`x` in the dtype that NumPy gives to its sums and products."""
-    return to_dtype(x, np.zeros(0, x.dtype).sum().dtype)
 
 
 def prefix_sum(x: Node, axis: int, exclusive: bool = False, reverse: bool = False) -> Node:

@@ -44,6 +44,11 @@ def _reduce(op: str, x: Node, axis: Any, keepdims: bool) -> Node:
     )
 
 
+def widened(x: Node) -> Node:
+    """`x` in the dtype that NumPy gives to its sums and products."""
+    return to_dtype(x, np.zeros(0, x.dtype).sum().dtype)
+
+
 def is_long_float32_sum(dtype: DType, terms: Size) -> bool:
     """Whether a sum is taken in float64, since the rounding errors of float32 would add up."""
     return dtype == FLOAT32 and not (isinstance(terms, int) and terms <= _LONGEST_FLOAT32_SUM)
@@ -92,7 +97,7 @@ def _extreme_gradient(g: Node, y: Node, x: Node, axis: Axes, keepdims: bool) -> 
 @primitive(Kind.REDUCE, _sum, _sum_gradient, rows=_reduction_rows, adds_terms=True)
 def sum(x: Operand, axis: Any = None, keepdims: bool = False, *, name: str | None = None) -> Node:
     """The sum over one axis, a tuple of axes or, by default, all."""
-    return _reduce("sum", to_dtype(x, np.zeros(0, x.dtype).sum().dtype), axis, keepdims)
+    return _reduce("sum", widened(x), axis, keepdims)
 
 
 @primitive(

@@ -42,7 +42,7 @@ np.array_split(x, 4, -1)[3]; np.split(x, [2, 9], 1)[2]; np.repeat(x, 2, axis=1);
 np.pad(x, ((0, 0), (1, 2)), constant_values=7); np.zeros_like(x, shape=(x.shape[0], 2)); np.full_like(x, 3)
 np.broadcast_to(x[:, :1], x.shape); np.floor(x) == (0, 1, 0, 1, 0, 1); np.pad(x, 0)
 (x**2).sum() / (2 * x.shape[0]); x / (x.shape[0] - 1); 1 / x.shape[0] * x; x * x.shape[0] ** -0.5
-x[x.shape[0] - 1]
+x[x.shape[0] - 1]; abs(x * 300).astype("uint8"); (x * 200).astype("int8")
 x.astype("float32") / (np.size(x) + 0.5); x.astype("float32") / np.sqrt(x.shape[0]); x * (x.shape[0] // 2 % 3)
 x.reshape(2 * x.shape[0], 3); x if x.shape[0] > 0 else -x; x if x.size == x[:, 0].size else -x
 x if x.shape == (-x).shape and x.shape[0] else -x; np.logaddexp(x * np.inf, x * np.inf)
@@ -250,7 +250,7 @@ def assigns_a_column(x):
         (lambda x: x.sum(where=True), 0, "numpy.sum .* 'where'"),
         (lambda x: np.exp(x, where=False), 0, "exp .* 'where'"),
         (lambda x: np.reshape(x, -1, order="F"), 0, "numpy.reshape .* 'order'"),
-        (lambda x: x.cumsum(), 0, "cumsum"),
+        (lambda x: x.cumprod(), 0, "cumprod"),
         (lambda x: np.asarray(x), 0, "np.asarray"),
         (lambda x: x @ W.T, 0, "inner sizes"),
         (lambda x: x["age"], 0, "no column names"),
@@ -299,11 +299,6 @@ def test_a_free_size_that_has_no_example_cannot_be_a_number():
         fg.trace(lambda x: x / len(x), fg.input("x", ("n", 2)))
 
 
-def wraps(x):
-    doubled = (x * 2).astype("int32").astype("float64")
-    return doubled.astype("uint8") + 1.0
-
-
 def standardises(x):
     x = x * 2
     return x / x.std(axis=1).max()
@@ -316,7 +311,6 @@ def asks_the_type(x):
 @pytest.mark.parametrize(
     ("function", "line", "words"),
     [
-        (wraps, 2, "gives 255 where the function gives 44"),
         (standardises, 2, "pandas has rules of its own"),
         (lambda x: x - x.mean(), 0, r"shape \(\) where the function gives \(2,\)"),
         (asks_the_type, 0, "test the type"),
@@ -325,7 +319,7 @@ def asks_the_type(x):
 def test_a_graph_that_differs_from_its_function_is_refused_at_the_line(need, function, line, words):
     table = need("pandas").DataFrame({"a": [150.0, 2.0], "b": [10.0, 20.0]})
     with pytest.raises(fg.ModelError, match=words) as caught:
-        fg.trace(function, table.to_numpy() if function in (wraps, asks_the_type) else table)
+        fg.trace(function, table.to_numpy() if function is asks_the_type else table)
     assert f"test_trace.py:{function.__code__.co_firstlineno + line}:" in str(caught.value)
 
 

@@ -177,3 +177,11 @@ def test_a_mistake_is_explained(build, message):
 def test_an_option_of_the_wrong_type_names_the_layer():
     with pytest.raises(fg.DTypeError, match="layer_norm"):
         fg.layer_norm(fg.input("x", ("batch", 4)), 4, eps="small")
+
+
+@pytest.mark.parametrize("shape", [(5,), (4, 5), (130, 5), (2, 4, 5)])
+@pytest.mark.parametrize("scale", [1.1, 2.15])
+def test_a_scale_that_is_rounded_down_picks_the_nearest_elements_of_pytorch(need, shape, scale):
+    torch, x = need("torch"), np.random.default_rng(0).normal(size=(1, 4, *shape)).astype("float32")
+    expected = torch.nn.functional.interpolate(torch.tensor(x), scale_factor=scale)
+    np.testing.assert_array_equal(fg.Graph(fg.interpolate(x, scale_factor=scale)).forward().output, expected)

@@ -17,11 +17,11 @@ from fwdgraph.compiler.passes.views import Views
 from fwdgraph.eager.folding import folded_value, is_foldable
 from fwdgraph.errors import GraphError
 from fwdgraph.ir.arrays import read_only
-from fwdgraph.ir.cse import expression_key
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.sizes import resolve
+from fwdgraph.ops.cse import expression_key
 from fwdgraph.ops.elementwise import add
 from fwdgraph.ops.labels import label
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in

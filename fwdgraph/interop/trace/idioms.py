@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fwdgraph.ir.cse import expression_key
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import OPS, Kind
 from fwdgraph.ir.order import ordered, with_bodies
 from fwdgraph.ops.activations import log_softmax, relu, silu, softplus
 from fwdgraph.ops.core import add_bias, sigmoid, softmax
+from fwdgraph.ops.cse import expression_key
 from fwdgraph.ops.leaves import CONSTANT, PARAMETER
 from fwdgraph.ops.reductions import reduced_shape
 

@@ -44,9 +44,13 @@ def interpolate(
     if align_corners and antialias:
         raise GraphError("align_corners and antialias cannot be combined")
     # A scale such as 1.1 can leave a length as it is. PyTorch then resamples the axis in these modes.
-    always_resamples = mode in ("bicubic", "nearest-exact") and not antialias
-    for axis, (new, scale) in enumerate(_new_lengths(x, size, scale_factor), 2 - x.ndim):
+    always_resamples = mode in ("bicubic", *_NEAREST_OFFSETS) and not antialias
+    lengths = _new_lengths(x, size, scale_factor)
+    is_small_image = len(lengths) == 2 and lengths[0][0] + lengths[1][0] <= 128
+    for axis, (new, scale) in enumerate(lengths, 2 - x.ndim):
         old = fixed(x.shape[axis])
+        if mode == "nearest" and is_small_image and new in (old, 2 * old):
+            scale = new / old  # PyTorch has a kernel of its own for those, which does so
         if scale == 1 or (new == old and not always_resamples):
             continue
         indices = np.arange(listed(new))

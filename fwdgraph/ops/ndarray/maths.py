@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fwdgraph.errors import DTypeError
-from fwdgraph.ir.arrays import as_dtype
+from fwdgraph.ir.arrays import INT64, as_dtype
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import from_end
 from fwdgraph.ops import activations, cumulative, elementwise, reductions
@@ -30,7 +30,7 @@ def _sum(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
 
 def _prod(a: Node, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
     axes = tuple(from_end(each, a.ndim) for each in (range(a.ndim) if axis is None else np.atleast_1d(axis)))
-    result = cumulative.prod(cumulative.widened(_in_dtype(a, dtype)), axes, keepdims)
+    result = cumulative.prod(reductions.widened(_in_dtype(a, dtype)), axes, keepdims)
     return activations.identity(_in_dtype(result, dtype))
 
 
@@ -89,7 +89,10 @@ def _round(a: Node, decimals: int = 0) -> Node:
 
 
 def _astype(x: Node, dtype: Any, *, copy: bool = True) -> Node:
-    converted = to_dtype(x, as_dtype(dtype))
+    dtype = as_dtype(dtype)
+    if x.dtype.kind == "f" and dtype.name in ("int8", "int16", "uint8", "uint16", "uint32"):
+        x = to_dtype(x, INT64)  # NumPy wraps around, as from 300.0 to 44 in a uint8, where `cast` saturates
+    converted = to_dtype(x, dtype)
     return activations.identity(converted) if copy else converted
 
 

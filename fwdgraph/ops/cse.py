@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from fwdgraph.ir.node import Node
+from fwdgraph.ops.leaves import CONSTANT
 
 
 def expression_key(node: Node) -> Hashable:
@@ -16,5 +17,5 @@ def expression_key(node: Node) -> Hashable:
 
 def _leaf_key(node: Node) -> Hashable:
     """Every number that an op is given becomes a constant of its own, so numbers go by their value."""
-    is_number = node.op == "constant" and node.body is None and node.size == 1
+    is_number = node.is_a(CONSTANT) and node.size == 1
     return (node.dtype, node.shape, node.attrs["value"].tobytes()) if is_number else node
