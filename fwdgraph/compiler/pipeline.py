@@ -90,7 +90,6 @@ def run_passes(
     ports = [Port(node.dtype, node.shape, graph.batch_axes(node)) for node in (*graph.inputs, *graph.outputs)]
     input_ports, output_ports = tuple(ports[: len(inputs)]), tuple(ports[len(inputs) :])
     tiled = [launch.kernel for loop in tree if isinstance(loop, For) for launch in leaves(loop.body)]
-    has_matmul = any(node.kind is Kind.MATMUL for node in simplifier.simple)
     plan = Plan(
         inputs=input_ports,
         outputs=output_ports,
@@ -103,7 +102,7 @@ def run_passes(
         work=added(substitute(term, {TILE_ROWS: batch or 1}) for each in schedules for term in _work(each)),
         divisible=tiling.rows_stay_apart and _can_be_cut(input_ports, output_ports, batch or ""),
         stateful=bool(updates),
-        flushes_subnormals=has_matmul and target.is_x86,
+        flushes_subnormals=target.is_x86 and any(isinstance(launch.kernel, Gemm) for launch in schedules),
     )
     return Compilation(plan, packing, list(schedules), simplifier.simple)
 

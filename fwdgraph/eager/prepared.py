@@ -58,7 +58,9 @@ def _holds_value(node: Node) -> bool:
 def _action(node: Node, spare: list[Node]) -> Action:
     """`value_of` for this node, with its choices made. Nothing else needs the `spare` operands' memory."""
     compute, inputs = node.operation.compute, node.inputs
-    if node.body is not None or compute is None or node.sizes_read:
+    if (body := node.body) is not None:
+        return lambda values, sizes: values[body]
+    if compute is None or node.sizes_read:
         return partial(value_of, node)
     if isinstance(compute, np.ufunc):
         return _ufunc_action(compute, inputs, next((x for x in spare if _can_hold(x, node)), None))

@@ -105,6 +105,11 @@ def _changed(source: Array, result: Array) -> Array:
     return changed
 
 
+def is_clean(array: Array, dtype: DType) -> bool:
+    """Whether `convert` needs no copy."""
+    return array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
+
+
 def read_only(array: Any) -> Array:
     """A view that cannot be written to, nor made writable again."""
     return np.asarray(np.asarray(array).data.toreadonly())

@@ -84,7 +84,7 @@ class Node(ArrayMethods):
 
     def is_a(self, *ops: Op | Callable[..., Any]) -> bool:
         """Whether this is the result of one of these ops, as in `node.is_a(fg.relu)`."""
-        return any(self.operation is getattr(op, "operation", op) for op in ops)
+        return self.operation in [getattr(op, "operation", op) for op in ops]
 
     def __repr__(self) -> str:
         return f"<Node {self.name!r}: {self.op} {self.dtype} {show(self.shape)}>"

@@ -24,7 +24,7 @@ from fwdgraph.ops.elementwise import stop_gradient
 from fwdgraph.ops.indexing import check_indices
 from fwdgraph.ops.leaves import PARAMETER, parameter
 from fwdgraph.ops.movement import full_like
-from fwdgraph.train.epochs import History, batches
+from fwdgraph.train.epochs import History, batches, converted_if_small
 from fwdgraph.train.optimisers import Optimiser, checked
 from fwdgraph.train.step import TrainingStep
 from fwdgraph.train.validation import loss_on
@@ -120,7 +120,7 @@ class Trainer:
             raise FeedError(f"in the feeds for {what}, {error}") from None
         if not feeds.sizes[batch]:
             raise FeedError(f"{what} has no rows")
-        return feeds
+        return feeds._replace(arrays=list(converted_if_small(signature, feeds.arrays)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         graph = self._step.graph

@@ -8,7 +8,7 @@ from fwdgraph.eager.executor import execute
 from fwdgraph.graph.feeds import Feeds
 from fwdgraph.graph.graph import Graph
 from fwdgraph.graph.rows import role_of
-from fwdgraph.ir.arrays import FLOAT64
+from fwdgraph.ir.arrays import FLOAT64, is_clean
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import RowRole
 from fwdgraph.ir.order import downstream, ordered, sources_of
@@ -20,7 +20,7 @@ _ELEMENTS_CONVERTED_AT_ONCE = 1 << 19
 def loss_on(graph: Graph, feeds: Feeds, batch: str) -> float:
     """The loss of all rows together. Where it is made of sums over the rows, these are taken in parts."""
     signature, rows = graph.signature, feeds.sizes[batch]
-    elements = sum(array.size for array, axes in zip(feeds.arrays, signature.batch_axes) if axes)
+    elements = sum(x.size for x, node in zip(feeds.arrays, graph.inputs) if not is_clean(x, node.dtype))
     length = max(1, rows * _ELEMENTS_CONVERTED_AT_ONCE // max(elements, 1))
     sums = graph.template.derived(_sums_over_rows, batch) if length < rows else ()
     if not sums:

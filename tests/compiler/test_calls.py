@@ -154,7 +154,7 @@ def test_beside_a_matmul_on_x86_every_op_takes_a_subnormal_for_zero(target, dtyp
     x, feed = fg.input("x", ("batch", 2), dtype), np.full((9, 2), np.finfo(dtype).tiny / 128, dtype)
     results = [fg.log(x), fg.sqrt(x), 1 / x, x * 1e30, x == 0, x > 0, fg.cast(x, bool), fg.floor(-x)]
     products = [x @ np.ones((2, columns), dtype)] if columns else []
-    expected = executed(fg.Graph(results))(feed * 0 if columns and ON_X86 else feed)
+    expected = executed(fg.Graph(results))(feed * 0 if columns > 1 and ON_X86 else feed)
     for found, right in zip(fg.Graph([*results, *products]).compile(target=target)(feed), expected):
         np.testing.assert_allclose(found, right, rtol=1e-6)
 

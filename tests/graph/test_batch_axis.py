@@ -116,8 +116,10 @@ def test_a_mapped_file_is_converted_in_parts(tmp_path, fortran_order):
     assert_array_equal(predict(x), predict(np.array(x, "float32", order="C")))
 
 
-def test_a_validation_loss_that_compares_rows_sees_them_all():
-    x, data = fg.input("x", ("batch", 100), "float64"), np.arange(2e6).reshape(-1, 100)
+def test_a_validation_loss_that_compares_rows_sees_them_all(tmp_path):
+    x = fg.input("x", ("batch", 100), "float64")
+    data = np.memmap(tmp_path / "x", int, "w+", shape=(20_000, 100))
+    data[:] = np.arange(2e6).reshape(-1, 100)
     trainer = fg.Trainer(fg.Graph(fg.mean((x - fg.mean(x, 0)) ** 2) * fg.parameter(1.0)), fg.SGD(0))
     history = trainer.fit(data[:2], validation=data, progress=False)
     assert history.validation_loss == [pytest.approx(data.var(0).mean())]

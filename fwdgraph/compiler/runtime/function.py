@@ -21,7 +21,7 @@ from fwdgraph.errors import CompileError
 from fwdgraph.graph.feeds import Feeds
 from fwdgraph.graph.graph import Graph
 from fwdgraph.graph.rows import along
-from fwdgraph.ir.arrays import Array, DType
+from fwdgraph.ir.arrays import Array, is_clean
 from fwdgraph.ir.sizes import resolve
 
 _ELEMENTS_CONVERTED_AT_ONCE = 1 << 19
@@ -93,8 +93,8 @@ class Compiled(NativeCode):
     def _compute(self, feeds: Feeds, places: Sequence[Array] = ()) -> Any:
         plan, signature = self.plan, self.graph.signature
         if plan.divisible and plan.batch and (rows := feeds.sizes[plan.batch]) > 1:
-            tile, pieces = plan.tile_for(feeds.sizes), self._pieces(feeds)
-            if rows > tile and pieces > 1:
+            pieces = self._pieces(feeds)
+            if pieces > 1 and rows > (tile := plan.tile_for(feeds.sizes)):
                 return self._compute_in_pieces(feeds, places, rows, tile, pieces)
         arrays = signature.cleaned(feeds.arrays)
         if feeds.single_row:
@@ -106,7 +106,7 @@ class Compiled(NativeCode):
         """Enough for the threads, and for the converted copy of each piece to be small."""
         work = sum(resolve(term, feeds.sizes) for term in self.plan.work)
         pairs = zip(feeds.arrays, self.plan.inputs)
-        to_convert = sum(array.size for array, port in pairs if not _is_clean(array, port.dtype))
+        to_convert = sum(array.size for array, port in pairs if not is_clean(array, port.dtype))
         return max(piece_count(work, self._threads), to_convert // _ELEMENTS_CONVERTED_AT_ONCE)
 
     def _compute_in_pieces(
@@ -145,7 +145,3 @@ class Compiled(NativeCode):
 
 def _returned(places: Sequence[Array]) -> Any:
     return places[0] if len(places) == 1 else tuple(places)
-
-
-def _is_clean(array: Array, dtype: DType) -> bool:
-    return array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
