@@ -79,6 +79,9 @@ def many_cores(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64), raising=False)
     monkeypatch.setattr(cgroups, "_PROCESS", tmp_path)
     monkeypatch.chdir(tmp_path)
+    cgroups.cpu_quotas.cache_clear()
+    yield
+    cgroups.cpu_quotas.cache_clear()
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Iterator
@@ -13,13 +14,16 @@ _PROCESS = Path("/proc/self")
 _FILES = (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
 
 
-def cpu_quotas() -> Iterator[int]:
+@functools.cache  # reading the files takes longer than compiling a graph again with new weights
+def cpu_quotas() -> tuple[int, ...]:
     """Each quota that binds this process, rounded up to whole cores."""
+    quotas = []
     for group in _groups():
         for names in _FILES:
             match [word for name in names for word in _text(group / name).split()]:
                 case [quota, period] if quota.isdecimal():  # without a limit, it is "max" or -1
-                    yield math.ceil(int(quota) / int(period))
+                    quotas.append(math.ceil(int(quota) / int(period)))
+    return tuple(quotas)
 
 
 def _groups() -> Iterator[Path]:
