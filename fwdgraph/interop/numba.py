@@ -9,7 +9,7 @@ argument types, Numba gets a small function to compile. This one is for a batch 
         if x0.shape[0] != size0 or x0.shape[1] != 3:
             refuse_x0(x0.shape)
         x0 = np.ascontiguousarray(x0)
-        y0 = np.empty((size0, 1), np.float32)
+        y0 = np.empty((size0, 1), dtype_y0)
         check(native(size0, x0.ctypes, y0.ctypes))
         return y0
 """
@@ -59,6 +59,7 @@ def to_numba(graph: Graph, *, target: str = "host") -> Callable[..., Any]:
         "converted": numba.njit(_converted, inline="always"),
         "native": ctypes.CFUNCTYPE(ctypes.c_int32, *sizes, *arrays)(library.addresses["graph_call"]),
     }
+    helpers |= {f"dtype_y{at}": port.dtype for at, port in enumerate(plan.outputs)}
     for at, (name, port) in enumerate(zip(names, plan.inputs)):
         shared = " with the sizes of the other inputs" if len(names) > 1 and plan.sizes else ""
         helpers[f"refuse_x{at}"] = numba.njit(
@@ -127,7 +128,7 @@ def _body(plan: Plan, names: Sequence[str], feeds: Sequence[Any]) -> Iterator[st
     for y, port in zip(outputs, plan.outputs):
         left_out = port.batch_axes if single_row == {True} else ()
         shape = [written(size) for axis, size in enumerate(port.shape) if axis not in left_out]
-        yield f"{y} = np.empty({show(shape)}, np.{port.dtype.type.__name__})"
+        yield f"{y} = np.empty({show(shape)}, dtype_{y})"
         results.append(y if shape else f"{y}[()]")  # Numba can do little with an array of no axes
     pointers = (f"{array}.ctypes" for array in [*inputs, *outputs])
     yield f"check(native({', '.join([*variables.values(), *pointers])}))"

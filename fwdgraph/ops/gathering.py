@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from fwdgraph.errors import GraphError, ShapeError
-from fwdgraph.ir.arrays import INT64
+import numpy as np
+
+from fwdgraph.errors import DTypeError, GraphError, ShapeError
+from fwdgraph.ir.arrays import INT64, convert
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import Shape, Size, from_end, product, replace_axis, show
 from fwdgraph.ops import indexing
@@ -13,6 +15,7 @@ from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.counts import arange
 from fwdgraph.ops.define import Indices, Operand, composite
 from fwdgraph.ops.elementwise import equal, to_dtype, where
+from fwdgraph.ops.leaves import CONSTANT, constant
 from fwdgraph.ops.movement import broadcast_to, full_like, reshape, to_shape
 from fwdgraph.ops.slices import strided_slice
 
@@ -45,18 +48,30 @@ def scatter(
 ) -> Node:
     """`x` with elements of `src`, or one number, put in. Along axis 1, `y[i, index[i, j]] = src[i, j]`.
 
-    With `reduce="add"` they are added. Without it, two for one place are an `OutOfRangeError` in the run.
+    With `reduce="add"` they are added. Without it, two elements for one place are an `OutOfRangeError`.
     """
     if reduce not in (None, "add"):
         raise GraphError(f"reduce is None or 'add', got {reduce!r}")
     targets = gather(flat_positions(x.shape), axis, index)
-    updates = to_dtype(_corner(src, index.shape) if src.ndim else broadcast_to(src, index.shape), x.dtype)
+    src = _in_dtype_of(x, src)
+    if reduce is None and not src.ndim:
+        return where(_hits(targets, x.shape) > 0, src, x)
+    updates = _corner(src, index.shape) if src.ndim else broadcast_to(src, index.shape)
     return _scattered(x, x.ndim, targets, updates, add=reduce == "add")
 
 
 def scatter_add(x: Operand, axis: int, index: Indices, src: Operand, *, name: str | None = None) -> Node:
     """`x` with elements of `src` added. Along axis 1, `y[i, index[i, j]] += src[i, j]`."""
     return scatter(x, axis, index, src, reduce="add", name=name)  # in a file, "scatter_add" is a primitive
+
+
+def _in_dtype_of(x: Node, src: Node) -> Node:
+    """`src` may be rounded to a float, but never cut or wrapped around."""
+    if x.dtype.kind == "f" or np.can_cast(src.dtype, x.dtype):
+        return to_dtype(src, x.dtype)
+    if src.is_a(CONSTANT):
+        return constant(convert(src.attrs["value"], x.dtype, "src", copy=False))
+    raise DTypeError(f"src may not fit {x.dtype}; convert it with fg.cast")
 
 
 def _corner(src: Node, shape: Shape) -> Node:
@@ -94,9 +109,13 @@ def _scattered(x: Node, depth: int, targets: Node, updates: Node, add: bool) -> 
     placed = reshape(indexing.scatter_add(values, targets, -values.ndim, product(slots)), x.shape)
     if add:
         return x + placed
-    hits = indexing.scatter_add(full_like(targets, 1), targets, -1, product(slots))
-    hits = indexing.check_indices(hits, 2, wrap=False)  # two updates of one place would be summed
+    hits = indexing.check_indices(_hits(targets, slots), 2, wrap=False, cause="one place is updated twice")
     return where(reshape(hits, (*slots, *[1] * len(rest))) > 0, placed, x)
+
+
+def _hits(targets: Node, shape: Shape) -> Node:
+    """How often each place in an array of this shape is among the `targets`."""
+    return reshape(indexing.scatter_add(full_like(targets, 1), targets, -1, product(shape)), shape)
 
 
 def one_hot(indices: Node, classes: Size, axis: int = -1) -> Node:

@@ -18,21 +18,22 @@ from fwdgraph.ops.movement import to_shape
 from fwdgraph.ops.reductions import is_long_float32_sum
 
 
-def wrapped(indices: Array, size: int, wrap: bool) -> Array:
+def wrapped(indices: Array, size: int, wrap: bool, cause: str = "") -> Array:
     lowest = -size if wrap else 0
     if (outside := (indices < lowest) | (indices >= size)).any():
-        raise OutOfRangeError(f"expected {lowest} <= index < {size}, got {np.asarray(indices)[outside][0]}")
+        found = np.asarray(indices)[outside][0]
+        raise OutOfRangeError(cause or f"expected {lowest} <= index < {size}, got {found}")
     return np.where(indices < 0, indices.astype(INT64) + size, indices.astype(INT64))
 
 
 @primitive(Kind.INDEXING, wrapped, None, sizes=("size",), can_fail=lambda node: True)
-def check_indices(indices: Indices, size: Size, wrap: bool) -> Node:
+def check_indices(indices: Indices, size: Size, wrap: bool, cause: str = "") -> Node:
     """`indices` as int64 in [0, size), or an error. With `wrap`, negative ones count from the end."""
     if indices.dtype.kind not in "iu":
         raise DTypeError(f"indices and class labels must be integers, got {indices.dtype}")
     if indices.is_a(CONSTANT) and isinstance(size, int):
         wrapped(indices.attrs["value"], size, wrap)
-    return node_of("check_indices", [indices], indices.shape, INT64, size=size, wrap=wrap)
+    return node_of("check_indices", [indices], indices.shape, INT64, size=size, wrap=wrap, cause=cause)
 
 
 def _take_gradient(g: Node, y: Node, x: Node, indices: Node, axis: int) -> tuple[Node, None]:

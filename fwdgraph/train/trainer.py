@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import starmap
 from numbers import Integral
 from typing import Any
@@ -33,9 +33,6 @@ from fwdgraph.train.validation import loss_on
 class Trainer:
     """Lowers the output of `graph`, a scalar loss, by changing its float parameters, except `frozen` ones."""
 
-    step: Callable[..., float]
-    """One update from these feeds, in one native call. It returns the loss before the update."""
-
     def __init__(self, graph: Graph, optimiser: Optimiser, frozen: Iterable[str | Node] | str = ()) -> None:
         if not isinstance(graph, Graph) or isinstance(optimiser, type) or not hasattr(optimiser, "updates"):
             raise DTypeError("a trainer takes a graph and an optimiser: Trainer(fg.Graph(loss), fg.Adam())")
@@ -47,7 +44,11 @@ class Trainer:
         adopted = graph.template.adopted([*updates, *updates.values()])
         self._step = TrainingStep(graph, {**dict(zip(adopted, adopted[len(updates) :])), self._lr: self._lr})
         self._shuffles: tuple[int | None, np.random.Generator] | None = None
-        self.step = self._step.predict
+        vars(self)["step"] = self._step.predict  # spares each step the call of the method below
+
+    def step(self, /, *feeds: Any, **named_feeds: Any) -> float:
+        """One update from these feeds, in one native call. It returns the loss before the update."""
+        return float(self._step.predict(*feeds, **named_feeds))
 
     @property
     def graph(self) -> Graph:

@@ -273,7 +273,7 @@ class Oracle(dict):
         bound = unknown_where(close | np.isinf(x.bound).any(axis, keepdims=True), 0)
         return (best, bound) if keepdims else (best.squeeze(axis), bound.squeeze(axis))
 
-    def _check_indices(self, node, indices, size, wrap):
+    def _check_indices(self, node, indices, size, wrap, cause):
         positions = indices.value.astype(float)
         if ((positions < -size * wrap) | (positions >= size)).any():
             raise Refused

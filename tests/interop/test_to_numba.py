@@ -219,3 +219,10 @@ def test_numba_never_caches_a_caller_with_the_addresses_of_another_process(tmp_p
 def test_with_numba_turned_off_for_debugging(tmp_path):
     (tmp_path / "caller.py").write_text(CACHED_CALLER)
     assert float(run_caller(tmp_path, 3, NUMBA_DISABLE_JIT="1").stdout) == 6
+
+
+def test_labels_are_an_output(numba):
+    names = ["cat", "zébra", ""]
+    classify = fg.to_numba(fg.Graph(fg.label(fg.argmax(fg.input("x", ("batch", 3)), axis=1), names)))
+    assert classify(X).tolist() == [names[at] for at in X.argmax(1)]
+    assert numba.njit(lambda row: classify(row) == "zébra")(np.float32([0, 1, 0]))

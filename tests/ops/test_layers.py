@@ -100,8 +100,22 @@ def test_scatter_takes_a_number_or_the_corner_of_a_larger_source():
     x, index = np.zeros((2, 3), "float32"), [[2, 0]]
     assert value_of(fg.scatter(x, 1, index, 7)).tolist() == [[7, 0, 7], [0, 0, 0]]
     assert value_of(fg.scatter(x, 1, index, [[1, 2, 3], [4, 5, 6]])).tolist() == [[2, 0, 1], [0, 0, 0]]
-    with pytest.raises(fg.OutOfRangeError):
-        value_of(fg.scatter(x, 1, [[2, 2]], 7))
+    assert value_of(fg.scatter(x, 1, [[2, 2]], 7)).tolist() == [[0, 0, 7], [0, 0, 0]]
+
+
+def test_scatter_refuses_two_elements_for_one_place(engine):
+    run = engine(fg.Graph(fg.scatter(ones(3), 0, fg.input("index", (2,), "int64"), [4, 5])))
+    with pytest.raises(fg.OutOfRangeError, match="one place is updated twice"):
+        run([2, 2])
+
+
+@pytest.mark.parametrize("op", [fg.scatter, fg.scatter_add])
+def test_scatter_into_integers_changes_no_value(op):
+    pixels = np.zeros(2, "uint8")
+    assert value_of(op(pixels, 0, [1], 255)).tolist() == [0, 255]
+    for src in (-1, 1.5, 300, [0.5], fg.input("src", (1,))):
+        with pytest.raises(fg.FwdGraphError, match=r"src .* uint8"):
+            op(pixels, 0, [1], src)
 
 
 @pytest.mark.parametrize(

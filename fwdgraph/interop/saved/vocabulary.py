@@ -111,8 +111,10 @@ def options_of(node: Node) -> dict[str, Any]:
         return {"shape": node.shape, "dtype": node.dtype, **attrs}
     if node.is_a(reductions.argmax) and node.body is None:
         return {**attrs, "axis": attrs["axis"][0]}
-    if node.is_a(counts.free_size, counts.arange, indexing.check_indices):
+    if node.is_a(counts.free_size, counts.arange):
         return {"shape": (attrs.pop("size"),), **attrs}
+    if node.is_a(indexing.check_indices):
+        return {"shape": (attrs["size"],), "wrap": attrs["wrap"]}
     if node.is_a(indexing.scatter_add):
         return {"axis": attrs["axis"], "shape": node.shape}
     return attrs
