@@ -1,6 +1,6 @@
 """Run ONNX's own node cases for every operator that can be imported.
 
-    python tests/interop/onnx/onnx_node_cases.py [--compiled] [--verbose]
+    python tests/interop/onnx_models/onnx_node_cases.py [--compiled] [--verbose]
 
 A case passes, is refused with an error at load time, or is wrong. The exit status is 1 if any is wrong.
 """
