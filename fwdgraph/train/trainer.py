@@ -46,9 +46,9 @@ class Trainer:
         self._shuffles: tuple[int | None, np.random.Generator] | None = None
         vars(self)["step"] = self._step.predict  # spares each step the call of the method below
 
-    def step(self, /, *feeds: Any, **named_feeds: Any) -> float:
+    def step(self, /, *feeds: Any, **named: Any) -> float:
         """One update from these feeds, in one native call. It returns the loss before the update."""
-        return float(self._step.predict(*feeds, **named_feeds))
+        return float(self._step.predict(*feeds, **named))
 
     @property
     def graph(self) -> Graph:

@@ -40,6 +40,11 @@ def _power(base: Value, exponent: Value) -> Value:
     return result.get()
 
 
+def _floor(x: Value) -> Value:
+    # With only SSE2 this calls the C library, which on Windows does not take a subnormal for 0.
+    return x.equals(0).choose(x * 0, x.call("floor"))
+
+
 def _floor_divide(a: Value, b: Value) -> Value:
     # The processor traps on a divisor of 0, and on the smallest integer over -1.
     if a.dtype.kind == "u":
@@ -67,7 +72,8 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "equal": Value.equals,
     "negative": operator.neg,
     "abs": _abs,
-    **{name: operator.methodcaller("call", name) for name in ("sqrt", "floor", "rint")},
+    **{name: operator.methodcaller("call", name) for name in ("sqrt", "rint")},
+    "floor": _floor,
     **{
         name: getattr(maths, name)
         for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "erfc", "sin", "cos")
