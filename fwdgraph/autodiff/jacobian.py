@@ -9,13 +9,16 @@ from fwdgraph.errors import GradientError
 from fwdgraph.ir.node import Node, as_node_tuple
 from fwdgraph.ir.op import Kind, RowRole
 from fwdgraph.ir.order import ordered, sources_of
-from fwdgraph.ir.sizes import Shape, Size, product, show
+from fwdgraph.ir.shapes import Shape, show
+from fwdgraph.ir.sizes import Name, Size, product
 from fwdgraph.ops.counts import arange
 from fwdgraph.ops.elementwise import cast, equal, gradient
 from fwdgraph.ops.leaves import stand_in
 from fwdgraph.ops.movement import broadcast_to, reshape, to_shape, transpose
 from fwdgraph.ops.slices import concatenate
 from fwdgraph.ops.traced import traceable
+
+_BATCH = Name("batch")
 
 
 @traceable
@@ -48,8 +51,8 @@ def jacobian(y: Node, x: Node, *, name: str | None = None) -> Node:
 
 def _row_axes(y: Node, x: Node) -> tuple[int, int]:
     """Those of `x` and of `y`. One backward pass serves all rows only if none depends on another."""
-    rows = "batch" if "batch" in x.shape else x.shape[0]
-    if rows not in (y.shape if rows == "batch" else y.shape[:1]):
+    rows = _BATCH if _BATCH in x.shape else x.shape[0]
+    if rows not in (y.shape if rows == _BATCH else y.shape[:1]):
         raise GradientError(f"jacobian: y {show(y.shape)} and x {show(x.shape)} must share their batch axis")
     x_axis, y_axis = x.shape.index(rows), y.shape.index(rows)
     nodes = ordered([y], sources_of)

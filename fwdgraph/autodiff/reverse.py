@@ -10,7 +10,7 @@ from fwdgraph.ir.identity import Identity
 from fwdgraph.ir.node import Node, as_node_tuple
 from fwdgraph.ir.op import Kind
 from fwdgraph.ir.order import downstream, ordered
-from fwdgraph.ir.sizes import broadcast, show
+from fwdgraph.ir.shapes import broadcast, show
 from fwdgraph.ops.define import as_nodes
 from fwdgraph.ops.elementwise import gradient, to_dtype
 from fwdgraph.ops.movement import broadcast_to, full_like, to_shape

@@ -22,7 +22,8 @@ from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.files import load
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.order import with_bodies
-from fwdgraph.ir.sizes import Shape, show
+from fwdgraph.ir.shapes import Shape, show
+from fwdgraph.ir.sizes import Name
 
 _CLOSED_PIPE = errno.EINVAL if sys.platform == "win32" else errno.EPIPE
 
@@ -118,7 +119,7 @@ def _named_shape(text: str) -> tuple[str, Shape]:
     parts = [part.strip() for part in sizes.strip("()[] ").split(",") if part.strip()]
     if not name or not all(part.isdecimal() or part.isidentifier() for part in parts):
         raise argparse.ArgumentTypeError(f"expected a name and its sizes, as in x=batch,32; got {text!r}")
-    return name, tuple(int(part) if part.isdecimal() else part for part in parts)
+    return name, tuple(int(part) if part.isdecimal() else Name(part) for part in parts)
 
 
 def _count(text: str) -> int:

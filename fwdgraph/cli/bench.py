@@ -20,7 +20,8 @@ from fwdgraph.graph.graph import Graph
 from fwdgraph.inspect.text import table
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.order import with_bodies
-from fwdgraph.ir.sizes import resolve, show
+from fwdgraph.ir.shapes import show
+from fwdgraph.ir.sizes import resolve
 
 ROUNDS, SECONDS_PER_ROUND = 7, 0.03
 

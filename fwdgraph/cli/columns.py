@@ -15,7 +15,7 @@ from fwdgraph.errors import FeedError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import FLOAT64, Array, convert
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Shape, replace_axis, show
+from fwdgraph.ir.shapes import Shape, replace_axis, show
 
 CELLS_AT_ONCE = 2**16
 _INDEX_NAMES = ("", "Unnamed: 0")  # what pandas calls a column of row numbers

@@ -19,7 +19,7 @@ from fwdgraph.errors import GraphError
 from fwdgraph.files import replacing
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import Array
-from fwdgraph.ir.sizes import show
+from fwdgraph.ir.shapes import show
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 

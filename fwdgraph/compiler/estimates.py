@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from fwdgraph.ir.sizes import Size, factors
+from fwdgraph.ir.sizes import Size, terms_of, upper_bound
 
 LIKELY_SIZE = 48.0
 
 
 def estimate(size: Size) -> float:
     """It is a float, which generated code refuses as an address or a bound."""
-    parts = factors(size)
-    return parts.factor * LIKELY_SIZE ** len(parts.names)
+    terms = terms_of(upper_bound(size)).items()
+    return sum((number * LIKELY_SIZE ** len(monomial) for monomial, number in terms), 0.0)

@@ -9,7 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 from fwdgraph.ir.arrays import DType
 from fwdgraph.ir.op import Kind, Op
-from fwdgraph.ir.sizes import Shape, Size, free_names
+from fwdgraph.ir.shapes import Shape
+from fwdgraph.ir.sizes import Size
 
 # The instructions that are no op of a graph.
 LOAD = Op("load", Kind.LEAF)
@@ -65,7 +66,7 @@ class Walk(NamedTuple):
     """Several axes taken as one, outermost first. The extent of the outermost plays no part."""
 
     strides: Shape
-    inner_extents: tuple[int, ...]
+    inner_extents: Shape
 
 
 class Im2col(NamedTuple):
@@ -96,11 +97,12 @@ def can_fail(kernel: Kernel) -> bool:
     return any(instruction.can_fail for instruction in kernel.body)
 
 
-def sizes_in(kernel: Kernel) -> list[str]:
+def sizes_in(kernel: Kernel) -> list[Size]:
     """The free sizes that the kernel's code needs."""
     sizes = [*kernel.extents, *(instruction.size for instruction in kernel.body)]
     for operand in kernel.operands:
         sizes += [*operand.strides, operand.indexed_by[1] if operand.indexed_by else 0]
     if isinstance(kernel, Gemm) and kernel.im2col:
-        sizes += [*kernel.im2col.rows.strides, *kernel.im2col.runs.strides]
-    return sorted(set(free_names(sizes)))
+        rows, runs, _ = kernel.im2col
+        sizes += [*rows.strides, *rows.inner_extents, *runs.strides]
+    return [size for size in dict.fromkeys(sizes) if not isinstance(size, int)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from fwdgraph.compiler.cpu.packing import Packing
@@ -17,16 +17,16 @@ from fwdgraph.compiler.passes.kernel_builder import Launch, Storage
 from fwdgraph.compiler.passes.lower import lower
 from fwdgraph.compiler.passes.simplify import Simplifier
 from fwdgraph.compiler.passes.tile import Tiling
-from fwdgraph.compiler.plan import TILE_ROWS, Address, Buffer, For, Plan, Port, Role, leaves
+from fwdgraph.compiler.plan import TILE_ROWS, Address, Buffer, Check, Plan, Port, Role, leaves
 from fwdgraph.compiler.schedules import Schedule
 from fwdgraph.compiler.target import Target
 from fwdgraph.graph.graph import Graph
 from fwdgraph.graph.rows import row_axes
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.op import Kind
-from fwdgraph.ir.order import ordered
-from fwdgraph.ir.sizes import Size, added, free_names, product, substitute
+from fwdgraph.ir.order import ordered, sources_of
+from fwdgraph.ir.requirements import requirements_of
+from fwdgraph.ir.sizes import Name, Size, product, substitute, total, upper_bound
 
 
 class Stateful(NamedTuple):
@@ -70,8 +70,9 @@ def run_passes(
     graph: Graph, target: Target, finite_weights: bool, stateful: Stateful | None = None
 ) -> Compilation:
     wanted, updates = (graph.outputs, {}) if stateful is None else ((stateful.loss,), stateful.updates)
-    batch = graph.signature.batch if isinstance(graph.signature.batch, str) else None
+    batch = graph.signature.batch if isinstance(graph.signature.batch, Name) else None
 
+    primitives = ordered([*wanted, *updates.values()], sources_of)
     simplifier = Simplifier({*graph.inputs, *updates})
     inputs, state = simplifier.simplified(graph.inputs), simplifier.simplified(list(updates))
     results = simplifier.results([*wanted, *updates.values()])
@@ -89,17 +90,16 @@ def run_passes(
 
     ports = [Port(node.dtype, node.shape, graph.batch_axes(node)) for node in (*graph.inputs, *graph.outputs)]
     input_ports, output_ports = tuple(ports[: len(inputs)]), tuple(ports[len(inputs) :])
-    tiled = [launch.kernel for loop in tree if isinstance(loop, For) for launch in leaves(loop.body)]
+    tiled = [launch.kernel for launch in schedules if launch.stage.tiled]
     plan = Plan(
         inputs=input_ports,
         outputs=output_ports,
         sizes=graph.signature.sizes,
         batch=batch,
-        body=allocation.body,
+        body=(*size_checks(primitives), *allocation.body),
         scratch=allocation.scratch,
         tile=rows_per_tile(tiled, allocation.scratch, packing.size, tiling.accumulated, target),
-        nonempty=_nonempty_sizes(nodes),
-        work=added(substitute(term, {TILE_ROWS: batch or 1}) for each in schedules for term in _work(each)),
+        work=substitute(total(map(_work, schedules)), {TILE_ROWS: batch or 1}),
         divisible=tiling.rows_stay_apart and _can_be_cut(input_ports, output_ports, batch or ""),
         stateful=bool(updates),
         flushes_subnormals=target.is_x86 and any(isinstance(launch.kernel, Gemm) for launch in schedules),
@@ -118,10 +118,10 @@ def _homes(inputs: list[Node], state: list[Node], results: list[Node]) -> dict[N
     outputs, next_state = results[: len(results) - len(state)], results[len(results) - len(state) :]
     homes: dict[Node, Address] = {}
     for role, nodes in ((Role.INPUT, inputs), (Role.OUTPUT, outputs)):
-        homes |= {node: Address(Buffer(role, number), ()) for number, node in enumerate(nodes)}
+        homes |= {node: Address(Buffer(role, number), 0) for number, node in enumerate(nodes)}
     for role, nodes in ((Role.STATE, state), (Role.NEXT_STATE, next_state)):
         offsets = Layout(state).offsets.values()
-        homes |= {node: Address(Buffer(role), (offset,)) for node, offset in zip(nodes, offsets)}
+        homes |= {node: Address(Buffer(role), offset) for node, offset in zip(nodes, offsets)}
     return homes
 
 
@@ -133,15 +133,14 @@ def _can_be_cut(inputs: Sequence[Port], outputs: Sequence[Port], batch: str) -> 
     return all(has_plain_rows) and all(port.batch_axes for port in outputs)
 
 
-def _nonempty_sizes(nodes: list[Node]) -> tuple[str, ...]:
-    extremes = (node for node in nodes if node.kind is Kind.REDUCE and node.operation.can_fail(node))
-    reduced = (node.inputs[0].shape[axis] for node in extremes for axis in node.attrs["axis"])
-    return tuple(sorted(set(free_names(reduced))))
+def size_checks(nodes: Iterable[Node]) -> list[Check]:
+    margins = dict.fromkeys(margin for each in requirements_of(nodes) for margin in each.margins)
+    return [Check(tuple(margins))] if margins else []
 
 
-def _work(launch: Launch) -> list[Size]:
+def _work(launch: Launch) -> Size:
     """Writing counts too, so that a call whose sizes would overflow is refused even if it sums nothing."""
     kernel = launch.kernel
     each = 1 if isinstance(kernel, Gemm) else 4 + sum(instruction.op.cost for instruction in kernel.body)
     written = (launch.views[store.operand].base.size for store in kernel.stores)
-    return [product([each, *kernel.extents]), *written]
+    return total(map(upper_bound, [product([each, *kernel.extents]), *written]))

@@ -13,12 +13,13 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 from fwdgraph.compiler.kernels import Kernel, can_fail
 from fwdgraph.compiler.schedules import Schedule
 from fwdgraph.ir.arrays import DType
-from fwdgraph.ir.sizes import Shape, Size, Sum, added, free_names, resolve, substitute
+from fwdgraph.ir.shapes import Shape
+from fwdgraph.ir.sizes import Name, Size, free_names, resolve, substitute, total
 
 # The sizes that tiling brings in. No user's name starts with a null.
-FULL_TILE = "\0full tile"  # the rows in each tile but the last, which is at most the batch
-TILE_START = "\0tile start"  # the first row of the current tile
-TILE_ROWS = "\0tile rows"  # how many rows it has
+FULL_TILE = Name("\0full tile")  # the rows in each tile but the last, which is at most the batch
+TILE_START = Name("\0tile start")  # the first row of the current tile
+TILE_ROWS = Name("\0tile rows")  # how many rows it has
 
 ALIGNMENT = 64
 
@@ -47,7 +48,7 @@ OWN_BUFFERS = (Buffer(Role.WEIGHTS), Buffer(Role.STATE), Buffer(Role.NEXT_STATE)
 
 class Address(NamedTuple):
     buffer: Buffer
-    offset: Sum  # in bytes
+    offset: Size  # in bytes
 
 
 class Call(NamedTuple):
@@ -62,20 +63,27 @@ class For(Generic[Leaf]):
 
     extent: Size
     step: Size
-    start: str
-    length: str
-    body: tuple[Leaf | For[Leaf], ...]
+    start: Name
+    length: Name
+    body: tuple[Leaf | For[Leaf] | Check, ...]
 
 
-Statement: TypeAlias = Call | For[Call]
+@dataclass(frozen=True)
+class Check:
+    """Fails if one of these sizes is negative."""
+
+    margins: tuple[Size, ...]
 
 
-def leaves(statements: Sequence[Leaf | For[Leaf]]) -> Iterator[Leaf]:
+Statement: TypeAlias = Call | For[Call] | Check
+
+
+def leaves(statements: Sequence[Leaf | For[Leaf] | Check]) -> Iterator[Leaf]:
     for statement in statements:
         if isinstance(statement, For):
             body: Sequence[Any] = statement.body
             yield from leaves(body)
-        else:
+        elif not isinstance(statement, Check):
             yield statement
 
 
@@ -90,13 +98,12 @@ class Port(NamedTuple):
 class Plan(NamedTuple):
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    sizes: tuple[str, ...]
-    batch: str | None
+    sizes: tuple[Name, ...]
+    batch: Name | None
     body: tuple[Statement, ...]
     scratch: tuple[Size, ...]  # the bytes of each buffer
     tile: int  # the most rows in a tile
-    nonempty: tuple[str, ...]  # sizes that must not be 0
-    work: Sum  # roughly, arithmetic operations per call
+    work: Size  # roughly, arithmetic operations per call
     divisible: bool  # any run of rows can be computed by a call of its own
     stateful: bool
     flushes_subnormals: bool
@@ -114,29 +121,30 @@ class Plan(NamedTuple):
 
     @property
     def can_fail(self) -> bool:
-        return bool(self.nonempty) or any(can_fail(call.kernel) for call in leaves(self.body))
+        return any(isinstance(each, Check) for each in self.body) or any(
+            can_fail(call.kernel) for call in leaves(self.body)
+        )
 
     @property
-    def scratch_bytes(self) -> Sum:
+    def scratch_bytes(self) -> Size:
         """Enough for every buffer at any alignment."""
-        return added([*self.scratch, ALIGNMENT * (len(self.scratch) + 1)])
+        return total([*self.scratch, ALIGNMENT * (len(self.scratch) + 1)])
 
     @property
-    def most_scratch_bytes(self) -> Sum:
+    def most_scratch_bytes(self) -> Size:
         """The same for a batch of any size."""
-        return added(substitute(size, {FULL_TILE: self.tile}) for size in self.scratch_bytes)
+        return substitute(self.scratch_bytes, {FULL_TILE: self.tile})
 
     @property
-    def row_bytes(self) -> Sum:
+    def row_bytes(self) -> Size:
         """The scratch that each row of a tile needs, if that depends on free sizes."""
-        terms = scratch_per_row(self.scratch)
-        return terms if free_names(terms) else ()
+        size = scratch_per_row(self.scratch)
+        return 0 if isinstance(size, int) else size
 
     def tile_for(self, sizes: Mapping[str, int]) -> int:
         """The most rows in a tile at these sizes. Native code and C headers have the same formula."""
-        row_bytes = sum(resolve(term, sizes) for term in self.row_bytes)
-        return min(self.tile, 1 + MOST_TILE_BYTES // (1 + row_bytes))
+        return min(self.tile, 1 + MOST_TILE_BYTES // (1 + resolve(self.row_bytes, sizes)))
 
 
-def scratch_per_row(scratch: Sequence[Size]) -> Sum:
-    return added(substitute(size, {FULL_TILE: 1}) for size in scratch if FULL_TILE in free_names([size]))
+def scratch_per_row(scratch: Sequence[Size]) -> Size:
+    return total(substitute(size, {FULL_TILE: 1}) for size in scratch if FULL_TILE in free_names([size]))

@@ -13,7 +13,7 @@ from fwdgraph.compiler.passes.fuse import is_fusible
 from fwdgraph.compiler.passes.kernel_builder import Launch
 from fwdgraph.compiler.passes.rewrite import is_known
 from fwdgraph.compiler.pipeline import Compilation, run_passes
-from fwdgraph.compiler.plan import TILE_ROWS, For, Statement
+from fwdgraph.compiler.plan import TILE_ROWS, Check, For, Statement
 from fwdgraph.compiler.runtime import engine
 from fwdgraph.compiler.schedules import GemmSchedule, LoopSchedule, MicroKernel, Schedule
 from fwdgraph.compiler.target import all_targets, choose
@@ -21,7 +21,8 @@ from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
 from fwdgraph.ir.order import inputs_of, ordered
-from fwdgraph.ir.sizes import factors, show, substitute
+from fwdgraph.ir.shapes import show
+from fwdgraph.ir.sizes import Name, substitute, terms_of
 
 
 def compile_report(graph: Graph, *, ir: bool, assembly: bool, target: str) -> str:
@@ -30,8 +31,8 @@ def compile_report(graph: Graph, *, ir: bool, assembly: bool, target: str) -> st
     program = run_passes(graph, processor, finite_weights=True)
     if program.packing.filled(weights) is None:
         program = run_passes(graph, processor, finite_weights=False)
-    terms = map(factors, program.plan.most_scratch_bytes)
-    scratch = " + ".join(" * ".join([f"{term.factor:,}", *term.names]) for term in terms)
+    terms = terms_of(program.plan.most_scratch_bytes).items()
+    scratch = " + ".join(" * ".join([f"{number:,}", *map(str, monomial)]) for monomial, number in terms)
     owners = _owners(graph, program)
     labels = (_label(launch, graph, owners) for launch in program.launches)
     sections = [
@@ -69,6 +70,8 @@ def _statements(statements: Sequence[Statement], labels: Iterator[str], tile: in
         if isinstance(statement, For):
             yield f"for each tile of {tile:,} rows in {statement.extent}:"
             yield from (f"  {line}" for line in _statements(statement.body, labels, tile))
+        elif isinstance(statement, Check):
+            yield f"check that none is negative: {', '.join(map(str, statement.margins))}"
         else:
             yield next(labels)
             yield f"        {_schedule(statement.kernel, statement.schedule)}"
@@ -85,7 +88,7 @@ def _label(launch: Launch, graph: Graph, owners: Mapping[Node, Node]) -> str:
 
 
 def _schedule(kernel: Kernel, schedule: Schedule) -> str:
-    extents = [str(substitute(extent, {TILE_ROWS: "rows"})) for extent in kernel.extents]
+    extents = [str(substitute(extent, {TILE_ROWS: Name("rows")})) for extent in kernel.extents]
     if isinstance(schedule, GemmSchedule):
         im2col = ", by im2col" if isinstance(kernel, Gemm) and kernel.im2col else ""
         return f"GEMM {' x '.join(extents)}{im2col}; {_gemm_schedule(schedule)}"

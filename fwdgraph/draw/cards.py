@@ -16,7 +16,7 @@ from fwdgraph.draw.tensors import paired, portrait
 from fwdgraph.inspect.numbers import counted, is_finite, number, statistics
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import show
+from fwdgraph.ir.shapes import show
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER
 
 MOST_NOTES = 5

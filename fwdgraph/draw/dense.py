@@ -13,7 +13,7 @@ from fwdgraph.inspect.queries import users_of
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import downstream
-from fwdgraph.ir.sizes import show
+from fwdgraph.ir.shapes import show
 from fwdgraph.ops import core, elementwise
 
 _IN_LOSSES = {"subtract", "multiply", "power", "negative", "abs", "log"}

@@ -15,7 +15,7 @@ from fwdgraph.errors import DTypeError, GraphError, ShapeError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Shape, show
+from fwdgraph.ir.shapes import Shape, show
 from fwdgraph.ops.leaves import CONSTANT
 
 Subject: TypeAlias = Node | Graph | Run | Gradients

@@ -12,7 +12,7 @@ from fwdgraph.ir.order import ordered
 from fwdgraph.ir.sizes import resolve
 
 Values = dict[Node, Any]
-Sizes = Mapping[str, int]  # the number that each free size, such as "batch", has in this run
+Sizes = Mapping[Any, int]  # the number that each free size, such as "batch", has in this run
 
 
 @np.errstate(all="ignore")  # infinities and NaN are values here, as they are in compiled code

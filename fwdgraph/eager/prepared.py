@@ -13,6 +13,7 @@ from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
+from fwdgraph.ir.requirements import requirements_of
 
 Action = Callable[[Values, Sizes], Array]  # computes one node from the values so far
 
@@ -22,6 +23,7 @@ class PreparedPass:
 
     def __init__(self, wanted: Collection[Node], known: Container[Node]) -> None:
         order = still_to_compute(wanted, known)
+        self._requirements = requirements_of(order)
         self._stored = {node: node.attrs["value"] for node in order if _holds_value(node)}
         computed = [node for node in order if node not in self._stored]
 
@@ -39,6 +41,8 @@ class PreparedPass:
         """The known values and the wanted ones. An error names its node as that graph does."""
         values = self._stored | known
         try:
+            for requirement, node in self._requirements.items():  # noqa: B007
+                requirement.check(sizes)
             for node, action, spent in self._actions:
                 values[node] = action(values, sizes)
                 for operand in spent:

@@ -19,7 +19,7 @@ from fwdgraph.graph.rows import along
 from fwdgraph.ir.arrays import Array, convert, read_only
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import downstream, sources_of, with_bodies
-from fwdgraph.ir.sizes import show
+from fwdgraph.ir.shapes import show
 from fwdgraph.ops.leaves import INPUT, PARAMETER
 
 if TYPE_CHECKING:

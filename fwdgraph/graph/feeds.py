@@ -9,7 +9,8 @@ from fwdgraph.errors import FeedError, GraphError
 from fwdgraph.graph.rows import Axes, along, batch_axes, with_batch
 from fwdgraph.ir.arrays import Array, as_numbers, convert
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Size, free_names, resolve, show
+from fwdgraph.ir.shapes import show
+from fwdgraph.ir.sizes import Name, Size, free_names, resolve
 from fwdgraph.ops.leaves import INPUT
 
 
@@ -30,9 +31,9 @@ class Signature:
         self.batch_axes = tuple(batch_axes(node.shape, self.batch) for node in inputs)
         self._checks = tuple(zip(inputs, (f"input {name!r}" for name in names), self.batch_axes))
 
-    def free_batch(self, purpose: str) -> str:
+    def free_batch(self, purpose: str) -> Name:
         """The free size that counts independent examples, for a `purpose` that cannot do with a guess."""
-        if not isinstance(self.batch, str):
+        if not isinstance(self.batch, Name):
             raise GraphError(f"{purpose} needs inputs with the free size 'batch', such as ('batch', 784)")
         shapes = [node.shape for node in self.inputs if free_names(node.shape)]
         in_every_input = [size for size in self.sizes if all(size in shape for shape in shapes)]
@@ -96,12 +97,12 @@ def _says_batch(name: str) -> bool:
     return "batch" in name.lower()
 
 
-def _batch_of(inputs: Sequence[Node], sizes: Sequence[str]) -> Size | None:
+def _batch_of(inputs: Sequence[Node], sizes: Sequence[Name]) -> Size | None:
     """The size "batch"; or else one such as "batch_size", the first free leading size, or a leading 1."""
     if "batch" in sizes:
-        return "batch"
+        return Name("batch")
     leading = [node.shape[0] for node in inputs if node.shape]
-    candidates = [*filter(_says_batch, sizes), *(size for size in leading if isinstance(size, str))]
+    candidates = [*filter(_says_batch, sizes), *(size for size in leading if isinstance(size, Name))]
     return candidates[0] if candidates else 1 if 1 in leading else None
 
 

@@ -21,7 +21,8 @@ from fwdgraph.ir.arrays import Array, convert, read_only
 from fwdgraph.ir.identity import Identity
 from fwdgraph.ir.node import Node, as_node_tuple, counterpart
 from fwdgraph.ir.order import downstream, ordered, owners, with_bodies
-from fwdgraph.ir.sizes import free_names, show
+from fwdgraph.ir.shapes import show
+from fwdgraph.ir.sizes import free_names
 from fwdgraph.ops.leaves import INPUT, PARAMETER
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ from typing import Any
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import RowRole
-from fwdgraph.ir.sizes import Shape, Size, free_names, product, resolve
+from fwdgraph.ir.shapes import Shape
+from fwdgraph.ir.sizes import Name, Size, free_names, product, resolve, substitute
 from fwdgraph.ops.leaves import INPUT
 from fwdgraph.ops.movement import broadcast_to
 
@@ -43,11 +44,12 @@ def with_batch(array: Array, node: Node, axes: Axes) -> Array:
 
 
 def row_axes(shape: Shape, batch: str) -> list[int]:
-    """The axes, from the end, whose size has the batch as a factor: once for each such factor."""
-    return [axis for axis in range(-len(shape), 0) for name in free_names([shape[axis]]) if name == batch]
+    """The axes, from the end, whose size depends on the batch: twice, unless it is so much for each row."""
+    axes = [axis for axis in range(-len(shape), 0) if batch in free_names([shape[axis]])]
+    return axes + [axis for axis in axes if shape[axis] != substitute(shape[axis], {batch: 1}) * Name(batch)]
 
 
-def role_of(node: Node, batch: str) -> RowRole:
+def role_of(node: Node, batch: Name) -> RowRole:
     """What a primitive does with the rows of a free batch."""
     own_axes = row_axes(node.shape, batch)
     destinations = set()

@@ -16,7 +16,7 @@ from fwdgraph.inspect.queries import Index, first_index, users_of, with_batch_ax
 from fwdgraph.inspect.text import subscript
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import show
+from fwdgraph.ir.shapes import show
 
 _NOISE = 1e-7  # what float32 leaves of a difference between equal numbers near 1
 

@@ -21,7 +21,8 @@ from fwdgraph.inspect.working import backward_working, forward_working
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
-from fwdgraph.ir.sizes import resolve, show
+from fwdgraph.ir.shapes import show
+from fwdgraph.ir.sizes import resolve
 from fwdgraph.ops import core, elementwise
 
 Arithmetic = Callable[[Index], str]

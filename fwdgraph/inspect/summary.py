@@ -10,7 +10,7 @@ from fwdgraph.inspect.nonfinite import first_nonfinite
 from fwdgraph.inspect.numbers import number, statistics
 from fwdgraph.inspect.text import abridged, listed_nodes, table
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import show
+from fwdgraph.ir.shapes import show
 from fwdgraph.ops.leaves import PARAMETER
 
 

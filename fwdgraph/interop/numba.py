@@ -31,7 +31,8 @@ from fwdgraph.compiler.target import choose, host_targets
 from fwdgraph.errors import CompileError, DTypeError, FeedError, OutOfRangeError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import Array
-from fwdgraph.ir.sizes import Size, show, substitute
+from fwdgraph.ir.shapes import show
+from fwdgraph.ir.sizes import Name, Size, substitute
 
 # Numba writes bare addresses into its callers, and never frees them. So what they point to must stay too.
 _KEPT: list[object] = []
@@ -111,7 +112,7 @@ def _body(plan: Plan, names: Sequence[str], feeds: Sequence[Any]) -> Iterator[st
     shapes = list(map(_given_shape, inputs, feeds, plan.inputs, labels))
 
     def written(size: Size) -> str:
-        return str(substitute(size, variables))
+        return str(substitute(size, {name: Name(each) for name, each in variables.items()}))
 
     yield f"{show(inputs)} = feeds"
     pairs = [list(zip(shape, port.shape)) for shape, port in zip(shapes, plan.inputs)]

@@ -13,7 +13,8 @@ import numpy as np
 
 from fwdgraph.errors import DTypeError
 from fwdgraph.ir.arrays import DType
-from fwdgraph.ir.sizes import Shape, Size, product, show
+from fwdgraph.ir.shapes import Shape, show
+from fwdgraph.ir.sizes import Size, product
 
 if TYPE_CHECKING:
     from fwdgraph.ir.node import Node

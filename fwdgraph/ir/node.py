@@ -15,7 +15,8 @@ from fwdgraph.ir.arrays import DType, read_only
 from fwdgraph.ir.identity import AutomaticName, Identity, Serial
 from fwdgraph.ir.op import Kind, Op
 from fwdgraph.ir.provenance import Origin, current_scope, user_line
-from fwdgraph.ir.sizes import Shape, free_names, show
+from fwdgraph.ir.shapes import Shape, show
+from fwdgraph.ir.sizes import Name, free_names
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -77,7 +78,7 @@ class Node(ArrayMethods):
         return self.inputs if self.body is None else (self.body,)
 
     @property
-    def sizes_read(self) -> list[str]:
+    def sizes_read(self) -> list[Name]:
         """The free sizes that the value is computed from, besides its sources."""
         options = [self.attrs[key] for key in self.operation.sizes] if self.body is None else []
         return free_names(size for each in options for size in (each if isinstance(each, tuple) else [each]))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from fwdgraph.ir.arrays import DType
+from fwdgraph.ir.requirements import Requirement
 from fwdgraph.ir.sizes import Size
 
 if TYPE_CHECKING:
@@ -65,7 +66,10 @@ class Op:
     It gives an axis of the result, REDUCES or MIXES. Axes count from the end, as they do in attrs.
     """
     can_fail: Callable[[Node], bool] = lambda node: False
-    """Whether some values or sizes are an error for this node."""
+    """Whether some values are an error for this node."""
+    requires: Callable[[Node], Iterable[Requirement]] = lambda node: ()
+    """What must hold of the sizes, besides that none is negative."""
+
     is_view: bool = False
     """Whether the result is the operand's memory, walked with other strides."""
     adds_terms: bool = False

@@ -1,134 +1,275 @@
-"""Sizes and shapes. A size is an int, a name such as "batch", or an int times a product of names."""
+"""A size is an int, or a free size: a polynomial in names such as "batch", and in floor divisions.
+
+Every free size has one canonical form, so sizes that are built in different ways compare equal. Names and
+floor divisions are never negative.
+"""
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import zip_longest
-from typing import Any, TypeAlias
+from numbers import Integral
+from typing import Any, NoReturn, TypeAlias
 
-from fwdgraph.errors import ShapeError
+from fwdgraph.errors import DTypeError, ShapeError
+
+_LONGEST_TEXT = 10_000  # a few bytes of a file could ask for a polynomial of any length
+
+
+def _arithmetic(function: Callable[[Size, Size], Size]) -> Callable[[FreeSize, Size], Size]:
+    def method(size: FreeSize, other: Any) -> Any:
+        return function(size, as_size(other)) if isinstance(other, FreeSize | Integral) else NotImplemented
+
+    return method
+
+
+def _comparison(op: str) -> Callable[[FreeSize, Any], Any]:
+    def method(size: FreeSize, other: Any) -> Any:
+        from fwdgraph.ops import elementwise
+
+        return NotImplemented if type(other) is str else getattr(elementwise, op)(size, other)
+
+    return method
+
+
+class FreeSize:
+    """A size that only a run knows. `+ - * // %` give sizes, `< <= > >=` give nodes, and ops take it."""
+
+    __array_priority__ = 1  # so that a NumPy integer on the left leaves the arithmetic to this class
+
+    __add__ = __radd__ = _arithmetic(lambda a, b: total([a, b]))
+    __sub__ = _arithmetic(lambda a, b: total([a, -b]))
+    __rsub__ = _arithmetic(lambda a, b: total([-a, b]))
+    __mul__ = __rmul__ = _arithmetic(lambda a, b: product([a, b]))
+    __floordiv__ = _arithmetic(lambda a, b: _floor_divided(a, b))
+    __rfloordiv__ = _arithmetic(lambda a, b: _floor_divided(b, a))
+    __mod__ = _arithmetic(lambda a, b: a - a // b * b)
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("less", "less_equal", "greater", "greater_equal"))
+
+    def __neg__(self) -> Size:
+        return product([-1, self])
+
+    def __float__(self) -> NoReturn:
+        raise DTypeError(f"the size {self} is known only in a run; fg.cast(size, 'float32') gives a node")
+
+
+class Name(FreeSize, str):  # type: ignore[misc]
+    """A size of an input. It is equal to its text."""
+
+
+class Polynomial(FreeSize):
+    """Any other free size."""
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms, self._text = terms, _spelled(terms)
+        if len(self._text) > _LONGEST_TEXT:
+            raise ShapeError(f"a size may take at most {_LONGEST_TEXT:,} characters to write down")
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Polynomial) and self._text == other._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
 
 
 @dataclass(frozen=True)
-class Product:
-    """A size such as 4*batch, which a reshape or a concatenation can make."""
-
-    factor: int
-    names: tuple[str, ...]
+class Floor:
+    numerator: Size
+    divisor: Size
 
     def __repr__(self) -> str:
-        return "*".join(self.names if self.factor == 1 else (str(self.factor), *self.names))
+        return f"{_as_operand(self.numerator)}//{_as_operand(self.divisor)}"
 
 
-Size: TypeAlias = int | str | Product
-Shape: TypeAlias = tuple[Size, ...]
-Sum: TypeAlias = tuple[Size, ...]
-"""The terms of a sum that no one size can express, such as an offset of 64 + 4*batch."""
+Size: TypeAlias = int | FreeSize
+Monomial: TypeAlias = tuple[Name | Floor, ...]  # a product, which is empty for the constant term
+Terms: TypeAlias = dict[Monomial, int]  # the coefficient of each monomial, from the highest degree down
 
 
-def factors(size: Size) -> Product:
-    if isinstance(size, Product):
+def _as_operand(part: Size | Floor) -> str:
+    if isinstance(part, str):
+        return part if part.isidentifier() else repr(part)
+    return str(part) if isinstance(part, int) else f"({part})"
+
+
+def _spelled(terms: Terms) -> str:
+    text = ""
+    for monomial, coefficient in terms.items():
+        parts = [*([abs(coefficient)] if abs(coefficient) != 1 or not monomial else []), *monomial]
+        stands_alone = len(parts) == 1 and isinstance(parts[0], Floor) and (text or coefficient > 0)
+        sign = (" - " if text else "-") if coefficient < 0 else " + " if text else ""
+        text += sign + (repr(parts[0]) if stands_alone else "*".join(map(_as_operand, parts)))
+    return text
+
+
+def as_size(size: Any) -> Size:
+    if isinstance(size, FreeSize):
         return size
-    return Product(1, (size,)) if isinstance(size, str) else Product(size, ())
+    return Name(size) if isinstance(size, str) and size else operator.index(size)
 
 
-def _simplest(factor: int, names: Iterable[str]) -> Size:
-    ordered = tuple(sorted(names))
-    if factor == 0 or not ordered:
-        return factor
-    return ordered[0] if factor == 1 and len(ordered) == 1 else Product(factor, ordered)
+def terms_of(size: Size) -> Terms:
+    if isinstance(size, Polynomial):
+        return size.terms
+    if isinstance(size, int):
+        return {(): size} if size else {}
+    return {(Name(size),): 1}
 
 
-def free_names(sizes: Iterable[Size]) -> list[str]:
-    """The names in `sizes`, each as often as it occurs."""
-    return [name for size in sizes for name in factors(size).names]
+def _canonical(terms: Mapping[Monomial, int]) -> Size:
+    kept = [term for term in terms.items() if term[1]]
+    match kept:
+        case []:
+            return 0
+        case [((), number)]:
+            return number
+        case [((Name() as name,), 1)]:
+            return name
+    return Polynomial(dict(sorted(kept, key=lambda term: (-len(term[0]), list(map(repr, term[0]))))))
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    terms: Counter[Monomial] = Counter()
+    for size in sizes:
+        terms.update(terms_of(size))
+    return _canonical(terms)
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    parts = [factors(size) for size in sizes]
-    return _simplest(math.prod(part.factor for part in parts), free_names(parts))
+    result: Size = 1
+    for size in sizes:
+        result = result * size if isinstance(result, int) and isinstance(size, int) else _times(result, size)
+    return result
+
+
+@functools.lru_cache(maxsize=4096)
+def _times(a: Size, b: Size) -> Size:
+    terms: Counter[Monomial] = Counter()
+    for left, first in terms_of(a).items():
+        for right, second in terms_of(b).items():
+            terms[tuple(sorted(left + right, key=repr))] += first * second
+    return _canonical(terms)
 
 
 def quotient(size: Size, divisor: Size) -> Size | None:
-    """`size / divisor`, or None unless that is whole for every value of the names."""
-    top, bottom = factors(size), factors(divisor)
-    if bottom.factor == 0 or top.factor % bottom.factor or Counter(bottom.names) - Counter(top.names):
+    """`size / divisor` by long division, or None unless that is whole for every value of the names."""
+    if divisor == 0:
         return None
-    return _simplest(top.factor // bottom.factor, (Counter(top.names) - Counter(bottom.names)).elements())
+    if isinstance(size, int) and isinstance(divisor, int):
+        return None if size % divisor else size // divisor
+    result: Size = 0
+    leading, scale = next(iter(terms_of(divisor).items()))
+    while size != 0:
+        monomial, coefficient = next(iter(terms_of(size).items()))
+        if coefficient % scale or Counter(leading) - Counter(monomial):
+            return None
+        term = _canonical({tuple((Counter(monomial) - Counter(leading)).elements()): coefficient // scale})
+        result, size = total([result, term]), total([size, product([-1, term, divisor])])
+    return result
 
 
-def added(terms: Iterable[Size]) -> Sum:
-    """The terms of a sum, with like terms gathered."""
-    gathered: Counter[tuple[str, ...]] = Counter()
-    for term in map(factors, terms):
-        gathered[term.names] += term.factor
-    return tuple(_simplest(factor, names) for names, factor in gathered.items() if factor)
+def _floor_divided(size: Size, divisor: Size) -> Size:
+    if (exact := quotient(size, divisor)) is not None:
+        return exact
+    if divisor == 0 or not (isinstance(divisor, int) or all(map(is_nonnegative, (size, divisor)))):
+        raise ShapeError(f"the size {size} cannot be divided by {divisor}")
+    if not isinstance(divisor, int):
+        return _canonical({(Floor(size, divisor),): 1})
+    if divisor < 0:
+        return -size // -divisor
+    # Whole multiples of the divisor come out, which leaves a numerator that is not negative.
+    whole = _canonical({monomial: number // divisor for monomial, number in terms_of(size).items()})
+    return whole + _proper_fraction(size - whole * divisor, divisor)
 
 
-def total(sizes: Iterable[Size]) -> Size | None:
-    """The sum of `sizes`, or None if no size can express it, as with batch + 1."""
-    terms = added(sizes) or (0,)
-    return terms[0] if len(terms) == 1 else None
+def _proper_fraction(size: Size, divisor: int) -> Size:
+    if isinstance(size, int):
+        return 0
+    terms = terms_of(size)
+    common = math.gcd(divisor, *(number for monomial, number in terms.items() if monomial))
+    if common > 1:
+        return _canonical({key: number // common for key, number in terms.items()}) // (divisor // common)
+    for monomial, number in terms.items():
+        match monomial, number:
+            case (Floor(inner, int(by)),), 1:  # (a//2 + b)//3 is (a + 2*b)//6
+                return (inner + by * (size - _canonical({monomial: 1}))) // (by * divisor)
+    return _canonical({(Floor(size, divisor),): 1})
 
 
-def completed(target: Shape, source: Shape) -> Shape:
-    """`target`, with a lone -1 replaced by the size that holds the rest of `source`, if there is one."""
-    if target.count(-1) != 1:
-        return target
-    rest = quotient(product(source), product(size for size in target if size != -1))
-    return target if rest is None else replace_axis(target, target.index(-1), rest)
+def _floor_or_zero(numerator: Any, divisor: Any) -> Any:
+    return 0 if divisor == 0 else numerator // divisor
 
 
-def substitute(size: Size, values: Mapping[str, Size]) -> Size:
-    parts = factors(size)
-    return product([parts.factor, *(values.get(name, name) for name in parts.names)])
+def evaluate(
+    size: Size,
+    value_of: Callable[[Name], Any],
+    number: Callable[[int], Any] = int,
+    floor: Callable[[Any, Any], Any] = _floor_or_zero,
+) -> Any:
+    """The size in any kind of number that has `+` and `*`. Where a divisor is 0, `floor` must give 0."""
+
+    def factor(part: Name | Floor) -> Any:
+        if isinstance(part, Name):
+            return value_of(part)
+        return floor(*(evaluate(each, value_of, number, floor) for each in (part.numerator, part.divisor)))
+
+    def term(monomial: Monomial, coefficient: int) -> Any:
+        scale = [] if monomial and coefficient == 1 else [number(coefficient)]
+        return functools.reduce(operator.mul, [*scale, *map(factor, monomial)])
+
+    return functools.reduce(operator.add, [term(*each) for each in terms_of(size).items()] or [number(0)])
 
 
-def resolve(size: Size, values: Mapping[str, int]) -> int:
-    parts = factors(size)
-    return parts.factor * math.prod(values[name] for name in parts.names)
+def substitute(size: Size, values: Mapping[Any, Size]) -> Size:
+    result: Size = size if isinstance(size, int) else evaluate(size, lambda name: values.get(name, name))
+    return result
 
 
-def show(shape: Iterable[Size]) -> str:
-    """A shape as it is written in messages: (batch, 784)."""
-    sizes = [str(size) for size in shape]
-    return f"({', '.join(sizes)}{',' if len(sizes) == 1 else ''})"
+def resolve(size: Size, values: Mapping[Any, int]) -> int:
+    if isinstance(size, int):
+        return size
+    return values[size] if isinstance(size, str) else int(evaluate(size, values.__getitem__))
 
 
-def as_shape(shape: Any, smallest: int = 0) -> Shape:
-    """Check a shape written by a user. A lone size stands for a shape of one axis."""
-    sizes = shape if isinstance(shape, Iterable) and not isinstance(shape, str) else (shape,)
-    try:
-        checked = tuple(size if isinstance(size, str | Product) else operator.index(size) for size in sizes)
-    except TypeError:
-        raise ShapeError(f"a shape holds ints and names such as 'batch', got {shape!r}") from None
-    if any(size == "" or (isinstance(size, int) and size < smallest) for size in checked):
-        raise ShapeError(f"{shape!r} is not a shape; write a free size as a name such as 'batch'")
-    return checked
+def free_names(sizes: Iterable[Size]) -> list[Name]:
+    """The names in `sizes`, each as often as it occurs."""
+    names: list[Name] = []
+    for size in sizes:
+        for part in () if isinstance(size, int) else (part for each in terms_of(size) for part in each):
+            names += [part] if isinstance(part, Name) else free_names([part.numerator, part.divisor])
+    return names
 
 
-def broadcast(*shapes: Shape) -> Shape:
-    """NumPy's broadcasting. A name broadcasts only against itself or a literal 1."""
-    result: list[Size] = []
-    for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
-        distinct = set(sizes) - {1}
-        if len(distinct) > 1:
-            raise ShapeError("the shapes do not broadcast")
-        result.append(distinct.pop() if distinct else 1)
-    return tuple(reversed(result))
+def common_factor(size: Size) -> int:
+    """The largest int that divides every term."""
+    return math.gcd(*terms_of(size).values())
 
 
-def from_end(axis: Any, rank: int) -> int:
-    """An axis as a negative number, which stays right when broadcasting adds axes in front."""
-    if not hasattr(axis, "__index__") or not -rank <= axis < rank:
-        raise ShapeError(f"there is no axis {axis!r} among {rank} axes")
-    return operator.index(axis) % rank - rank
+def upper_bound(size: Size) -> Size:
+    """The size without its negative terms."""
+    return _canonical({monomial: max(number, 0) for monomial, number in terms_of(size).items()})
 
 
-def replace_axis(shape: Shape, axis: int, *sizes: Size) -> Shape:
-    position = axis % len(shape)
-    return (*shape[:position], *sizes, *shape[position + 1 :])
+def is_nonnegative(size: Size) -> bool:
+    """Whether that is evident for every value of the names."""
+    return size >= 0 if isinstance(size, int) else min(terms_of(size).values()) > 0
+
+
+def is_plain_product(size: Size) -> bool:
+    """Whether it is an int times names, with no sum and no division."""
+    terms = terms_of(size)
+    return len(terms) <= 1 and all(isinstance(part, Name) for monomial in terms for part in monomial)
+
+
+def may_be_equal(a: Size, b: Size) -> bool:
+    """Whether a run should decide. Plain names and ints that differ are taken to be a mistake."""
+    if is_plain_product(a) and is_plain_product(b):
+        return a == b
+    return not (is_nonnegative(a - b - 1) or is_nonnegative(b - a - 1))

@@ -6,7 +6,8 @@ from typing import Any
 
 from fwdgraph.errors import GraphError, ShapeError
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Shape, Size, show
+from fwdgraph.ir.shapes import Shape, show
+from fwdgraph.ir.sizes import Size
 
 LISTED_POSITIONS = 2**20
 

@@ -7,11 +7,13 @@ import numpy as np
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, RowRole
-from fwdgraph.ir.sizes import Size, broadcast, product
+from fwdgraph.ir.shapes import broadcast
+from fwdgraph.ir.sizes import Size, may_be_equal, product
 from fwdgraph.ops.define import Operand, composite, node_of, primitive
 from fwdgraph.ops.elementwise import exp, promoted, to_float
 from fwdgraph.ops.movement import reshape, swap_last_axes, to_shape
 from fwdgraph.ops.reductions import max, sum
+from fwdgraph.ops.size_checks import matched, matched_to, with_shape
 
 __all__ = ["add_bias", "matmul", "sigmoid", "softmax"]
 
@@ -39,9 +41,9 @@ def matmul(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     if a.ndim == 1:
         row = reshape(a, (1, *a.shape)) @ b
         return reshape(row, (*row.shape[:-2], row.shape[-1]))
-    if a.shape[-1] != b.shape[-2]:
+    if not may_be_equal(a.shape[-1], b.shape[-2]):
         raise ShapeError(f"the inner sizes must be equal, got {a.shape[-1]} and {b.shape[-2]}")
-    a, b = promoted([a, b])
+    a, b = matched(promoted([with_shape(a, (*a.shape[:-1], b.shape[-2])), b]), except_axes=(-2, -1))
     return node_of(
         "matmul", [a, b], (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype
     )
@@ -50,6 +52,7 @@ def matmul(a: Operand, b: Operand, *, name: str | None = None) -> Node:
 @composite()
 def add_bias(x: Operand, bias: Operand, *, name: str | None = None) -> Node:
     """`x + bias`, with the same bias added to every row."""
+    bias = matched_to(bias, x.shape)
     if broadcast(x.shape, bias.shape) != x.shape:
         raise ShapeError("the bias must broadcast to the shape of the first operand")
     return x + bias

@@ -6,7 +6,7 @@ import math
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import from_end
+from fwdgraph.ir.shapes import from_end
 from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.define import Operand, composite
 from fwdgraph.ops.movement import to_shape

@@ -21,7 +21,9 @@ from fwdgraph.ir.arrays import INT64, DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import OPS, Kind, Op
 from fwdgraph.ir.order import owners
-from fwdgraph.ir.sizes import Shape, show
+from fwdgraph.ir.requirements import open_requirements
+from fwdgraph.ir.shapes import Shape, show
+from fwdgraph.ir.sizes import FreeSize
 from fwdgraph.ops.leaves import INPUT, PARAMETER, constant, scalar
 from fwdgraph.ops.traced import traceable
 
@@ -53,7 +55,9 @@ def composite(gradient: Gradient | None = None, *, results: Sequence[str] = ()) 
 
 
 def node_of(op: str, inputs: Sequence[Node], shape: Shape, dtype: DType, /, **attrs: Any) -> Node:
-    return Node(OPS[op], tuple(inputs), shape, dtype, attrs)
+    node = Node(OPS[op], tuple(inputs), shape, dtype, attrs)
+    open_requirements(node)
+    return node
 
 
 def define_op(name: str, body: Builder, gradient: Gradient | None = None) -> Builder:
@@ -91,17 +95,21 @@ def define_op(name: str, body: Builder, gradient: Gradient | None = None) -> Bui
 
 
 def as_nodes(values: Sequence[Any], weak: bool = True) -> list[Node]:
-    """Make constants of what is not a node. As in NumPy, a Python number adapts to the other dtypes."""
+    """Make constants of what is not a node. As in NumPy, a number or a size adapts to the others."""
     strong = {
         position: value if isinstance(value, Node) else constant(value)
         for position, value in enumerate(values)
-        if not (weak and type(value) in (int, float))  # a bool never changes another's dtype anyway
+        if not (isinstance(value, FreeSize) or (weak and type(value) in (int, float)))
     }
-    dtypes = [node.dtype for node in strong.values()]
+    dtypes = [node.dtype for node in strong.values() if weak]
     return [strong[at] if at in strong else _adapted(value, dtypes) for at, value in enumerate(values)]
 
 
-def _adapted(number: float, dtypes: list[DType]) -> Node:
+def _adapted(number: float | FreeSize, dtypes: list[DType]) -> Node:
+    if isinstance(number, FreeSize):
+        dtype = np.result_type(*dtypes, 0)
+        dtype = dtype if dtype.kind == "f" else INT64
+        return node_of("size", [], (), dtype, size=number, dtype=dtype)
     dtype = np.result_type(*dtypes, number)
     for candidate in (dtype, INT64):  # so that pixels of uint8 can be divided by 256
         try:

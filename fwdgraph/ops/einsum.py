@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Size, product, show
+from fwdgraph.ir.shapes import show
+from fwdgraph.ir.sizes import Size, product
 from fwdgraph.ops.elementwise import to_dtype
 from fwdgraph.ops.gathering import positions
 from fwdgraph.ops.movement import broadcast_to, to_shape, transpose

@@ -16,9 +16,10 @@ from fwdgraph.errors import DTypeError
 from fwdgraph.ir.arrays import BOOL, FLOAT32, FLOAT64, Array, DType, as_dtype
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, Zeros
-from fwdgraph.ir.sizes import broadcast
+from fwdgraph.ir.shapes import broadcast
 from fwdgraph.ops.define import Operand, composite, node_of, primitive
 from fwdgraph.ops.leaves import CONSTANT
+from fwdgraph.ops.size_checks import matched
 
 _COSTLY = 20  # a series, or a division of integers
 
@@ -83,7 +84,7 @@ def _unary(op: str, x: Node, rule: Callable[[DType], DType]) -> Node:
 def _binary(
     op: str, a: Node, b: Node, rule: Callable[[DType], DType] = _unchanged, result: DType | None = None
 ) -> Node:
-    a, b = promoted([a, b], rule)
+    a, b = matched(promoted([a, b], rule))
     return node_of(op, [a, b], broadcast(a.shape, b.shape), a.dtype if result is None else result)
 
 
@@ -105,7 +106,7 @@ def where(condition: Operand, a: Operand, b: Operand, *, name: str | None = None
     """`a` where the boolean `condition` holds, and `b` elsewhere."""
     if condition.dtype != BOOL:
         raise DTypeError("the condition must be boolean, such as x > 0")
-    a, b = promoted([a, b])
+    condition, a, b = matched([condition, *promoted([a, b])])
     return node_of("where", [condition, a, b], broadcast(condition.shape, a.shape, b.shape), a.dtype)
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from fwdgraph.errors import DTypeError, GraphError, ShapeError
 from fwdgraph.ir.arrays import INT64, convert
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Shape, Size, from_end, product, replace_axis, show
+from fwdgraph.ir.shapes import Shape, from_end, replace_axis, show
+from fwdgraph.ir.sizes import Size, product
 from fwdgraph.ops import indexing
 from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.counts import arange

@@ -10,7 +10,8 @@ from fwdgraph.errors import DTypeError, OutOfRangeError
 from fwdgraph.ir.arrays import FLOAT64, INT64, Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, RowRole
-from fwdgraph.ir.sizes import Shape, Size, from_end, product, replace_axis
+from fwdgraph.ir.shapes import Shape, from_end, replace_axis
+from fwdgraph.ir.sizes import Size, product
 from fwdgraph.ops.counts import arange
 from fwdgraph.ops.define import Indices, Operand, node_of, primitive
 from fwdgraph.ops.leaves import CONSTANT

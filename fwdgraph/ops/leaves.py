@@ -11,7 +11,8 @@ from fwdgraph.errors import DTypeError, ShapeError
 from fwdgraph.ir.arrays import DType, as_dtype, as_numbers, convert, read_only
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import OPS, Kind, Op, Zeros
-from fwdgraph.ir.sizes import Product, as_shape, show
+from fwdgraph.ir.shapes import as_shape, show
+from fwdgraph.ir.sizes import Polynomial
 
 INPUT = OPS["input"] = Op("input", Kind.LEAF, zeros=Zeros.COMMON)
 PARAMETER = OPS["parameter"] = Op("parameter", Kind.LEAF)
@@ -35,7 +36,7 @@ def input(
         sizes, checked_dtype = as_shape(shape), as_dtype(dtype)
     except (ShapeError, DTypeError) as error:
         raise type(error)(f"input {name!r}: {error}") from None
-    if any(isinstance(size, Product) for size in sizes):
+    if any(isinstance(size, Polynomial) for size in sizes):
         raise ShapeError(f"input {name!r}: a size is an int or one name, got {show(sizes)}")
     if columns is not None and sizes[-1:] != (len(columns),):
         raise ShapeError(f"input {name!r}: {len(columns)} column names do not fit the shape {show(sizes)}")

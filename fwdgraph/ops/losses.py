@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import show
+from fwdgraph.ir.shapes import show
 from fwdgraph.ops.activations import log_softmax, softplus
 from fwdgraph.ops.counts import arange, count
 from fwdgraph.ops.define import Indices, Operand, composite

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -10,19 +12,11 @@ import numpy as np
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, RowRole
-from fwdgraph.ir.sizes import (
-    Shape,
-    Size,
-    as_shape,
-    broadcast,
-    completed,
-    from_end,
-    product,
-    quotient,
-    show,
-)
+from fwdgraph.ir.shapes import Shape, as_shape, broadcast, completed, from_end, show
+from fwdgraph.ir.sizes import Size, may_be_equal, product, quotient
 from fwdgraph.ops.define import Operand, node_of, primitive
 from fwdgraph.ops.leaves import scalar
+from fwdgraph.ops.size_checks import check_shape, matched_to
 
 
 def _reshape_gradient(g: Node, y: Node, x: Node, shape: Shape) -> Node:
@@ -49,9 +43,18 @@ def reshape(x: Operand, shape: Any, *, name: str | None = None) -> Node:
     """The same elements in another shape, in which one size may be -1 for "the rest"."""
     asked = as_shape(shape, smallest=-1)
     sizes = completed(asked, x.shape)
-    if -1 in sizes or product(sizes) != product(x.shape):
+    if -1 in sizes or not may_be_equal(product(sizes), product(x.shape)):
         raise ShapeError(f"its elements do not fill the shape {show(asked)}")
+    if product(sizes) != product(x.shape):
+        x = _with_elements_checked(x, sizes)
     return node_of("reshape", [x], sizes, x.dtype, shape=sizes)
+
+
+def _with_elements_checked(x: Node, shape: Shape) -> Node:
+    """The leading axes that stay, such as the batch, are left out of the check."""
+    kept = x.shape[: len(list(takewhile(bool, map(operator.eq, x.shape, shape))))]
+    flat = to_shape(x, (*kept, product(x.shape[len(kept) :])))
+    return check_shape(flat, (*kept, product(shape[len(kept) :])))
 
 
 def to_shape(x: Node, shape: Shape) -> Node:
@@ -88,6 +91,7 @@ def swap_last_axes(x: Node) -> Node:
 def broadcast_to(x: Operand, shape: Any, *, name: str | None = None) -> Node:
     """`x` repeated to fill `shape`."""
     sizes = as_shape(shape)
+    x = matched_to(x, sizes)
     if broadcast(x.shape, sizes) != sizes:
         raise ShapeError(f"it does not broadcast to {show(sizes)}")
     return node_of("broadcast_to", [x], sizes, x.dtype, shape=sizes)

@@ -10,7 +10,7 @@ import numpy as np
 from fwdgraph.errors import GraphError, ShapeError
 from fwdgraph.ir.arrays import BOOL, convert
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import from_end
+from fwdgraph.ir.shapes import from_end
 from fwdgraph.ops.checks import fixed, listed
 from fwdgraph.ops.define import Operand, composite
 from fwdgraph.ops.elementwise import where

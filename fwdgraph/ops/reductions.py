@@ -11,7 +11,9 @@ from fwdgraph.errors import ShapeError
 from fwdgraph.ir.arrays import FLOAT32, FLOAT64, INT64, Array, DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, RowRole, Zeros
-from fwdgraph.ir.sizes import Shape, Size, free_names, from_end
+from fwdgraph.ir.requirements import Requirement
+from fwdgraph.ir.shapes import Shape, from_end
+from fwdgraph.ir.sizes import Size
 from fwdgraph.ops.counts import count
 from fwdgraph.ops.define import Operand, composite, node_of, primitive
 from fwdgraph.ops.elementwise import cast, equal, float_or_double, to_dtype
@@ -37,8 +39,6 @@ def reduced_shape(shape: Shape, axes: Axes, keepdims: bool = True) -> Shape:
 
 def _reduce(op: str, x: Node, axis: Any, keepdims: bool) -> Node:
     axes = _axes(x, axis)
-    if op != "sum" and any(x.shape[each] == 0 for each in axes):
-        raise ShapeError("an empty axis has no largest or smallest element")
     return node_of(
         op, [x], reduced_shape(x.shape, axes, keepdims), x.dtype, axis=axes, keepdims=bool(keepdims)
     )
@@ -67,8 +67,9 @@ def _reduction_rows(node: Node, position: int, axis: int, rows: Size) -> int | R
     return axis if node.attrs["keepdims"] else axis + len(later)
 
 
-def _may_be_empty(node: Node) -> bool:
-    return bool(free_names(node.inputs[0].shape[axis] for axis in node.attrs["axis"]))
+def _is_not_empty(node: Node) -> list[Requirement]:
+    cause = "an empty axis has no largest or smallest element"
+    return [Requirement(1, node.inputs[0].shape[axis], cause) for axis in node.attrs["axis"]]
 
 
 def lowest(dtype: DType) -> Any:
@@ -81,7 +82,7 @@ def highest(dtype: DType) -> Any:
     return dtype.type(1 if dtype.kind == "b" else math.inf if dtype.kind == "f" else np.iinfo(dtype).max)
 
 
-_EXTREME: dict[str, Any] = {"rows": _reduction_rows, "can_fail": _may_be_empty}
+_EXTREME: dict[str, Any] = {"rows": _reduction_rows, "requires": _is_not_empty}
 
 
 def _sum_gradient(g: Node, y: Node, x: Node, axis: Axes, keepdims: bool) -> Node:

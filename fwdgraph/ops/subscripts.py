@@ -10,7 +10,8 @@ import numpy as np
 from fwdgraph.errors import DTypeError, ShapeError
 from fwdgraph.ir.arrays import BOOL, INT64
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import from_end, product, replace_axis
+from fwdgraph.ir.shapes import from_end, replace_axis
+from fwdgraph.ir.sizes import product
 from fwdgraph.ops.counts import count
 from fwdgraph.ops.define import Indices, Operand, composite
 from fwdgraph.ops.indexing import check_indices, flipped, take, take_checked, wrapped

@@ -19,7 +19,8 @@ from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import BOOL, Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import downstream, ordered
-from fwdgraph.ir.sizes import product, show
+from fwdgraph.ir.shapes import show
+from fwdgraph.ir.sizes import product
 from fwdgraph.ops.elementwise import stop_gradient
 from fwdgraph.ops.indexing import check_indices
 from fwdgraph.ops.leaves import PARAMETER, parameter

@@ -1,4 +1,4 @@
-"""The loss on held-out data, which may be too large to convert at once."""
+"""The loss on held-out data, which may be too large to run at once."""
 
 from __future__ import annotations
 
@@ -8,20 +8,21 @@ from fwdgraph.eager.executor import execute
 from fwdgraph.graph.feeds import Feeds
 from fwdgraph.graph.graph import Graph
 from fwdgraph.graph.rows import role_of
-from fwdgraph.ir.arrays import FLOAT64, is_clean
+from fwdgraph.ir.arrays import FLOAT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import RowRole
 from fwdgraph.ir.order import downstream, ordered, sources_of
+from fwdgraph.ir.sizes import Name
 from fwdgraph.ops.counts import free_size
 
-_ELEMENTS_CONVERTED_AT_ONCE = 1 << 19
+_ELEMENTS_AT_ONCE = 1 << 19
 
 
-def loss_on(graph: Graph, feeds: Feeds, batch: str) -> float:
+def loss_on(graph: Graph, feeds: Feeds, batch: Name) -> float:
     """The loss of all rows together. Where it is made of sums over the rows, these are taken in parts."""
     signature, rows = graph.signature, feeds.sizes[batch]
-    elements = sum(x.size for x, node in zip(feeds.arrays, graph.inputs) if not is_clean(x, node.dtype))
-    length = max(1, rows * _ELEMENTS_CONVERTED_AT_ONCE // max(elements, 1))
+    elements = sum(array.size for array, axes in zip(feeds.arrays, signature.batch_axes) if axes)
+    length = max(1, rows * _ELEMENTS_AT_ONCE // max(elements, 1))
     sums = graph.template.derived(_sums_over_rows, batch) if length < rows else ()
     if not sums:
         return float(graph.compile()(*feeds.arrays).item())
@@ -37,7 +38,7 @@ def loss_on(graph: Graph, feeds: Feeds, batch: str) -> float:
     return float(execute([loss], known, feeds.sizes)[loss].item())
 
 
-def _sums_over_rows(graph: Graph, batch: str) -> tuple[Node, ...]:
+def _sums_over_rows(graph: Graph, batch: Name) -> tuple[Node, ...]:
     """The nodes that add up the rows, or none if a row's share needs anything of the other rows."""
     nodes = ordered(graph.outputs, sources_of)
     roles = {node: role_of(node, batch) for node in nodes if node.body is None}

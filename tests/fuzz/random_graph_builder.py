@@ -17,7 +17,7 @@ from random_graph_moves import (
 )
 
 import fwdgraph as fg
-from fwdgraph.ir.sizes import factors, product, resolve
+from fwdgraph.ir.sizes import common_factor, product, resolve
 
 FEW_ROWS = [0, 1, 1, 2, 3, 5, 7, 8]
 MANY_ROWS = [4, 13, 17, 25, 49, 97, 130, 300, 300, 777, 777, 1537, 1601, 3100]
@@ -142,8 +142,8 @@ class Example:
         shape = [*x.shape[:1], product(x.shape[1:])]
         while len(shape) < rank:
             part = self.divisor(shape[-1])
-            shape[-1:] = [part, product([factors(shape[-1]).factor // part, *factors(shape[-1]).names])]
+            shape[-1:] = [part, shape[-1] // part]
         return fg.reshape(x, shape)
 
     def divisor(self, size):
-        return self.pick([part for part in range(1, 9) if factors(size).factor % part == 0])
+        return self.pick([part for part in range(1, 9) if common_factor(size) % part == 0])

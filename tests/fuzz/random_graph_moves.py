@@ -3,7 +3,7 @@
 import numpy as np
 
 import fwdgraph as fg
-from fwdgraph.ir.sizes import factors, product
+from fwdgraph.ir.sizes import common_factor, free_names, product
 from fwdgraph.ops import activations
 from fwdgraph.ops.slices import patches
 
@@ -120,9 +120,9 @@ def dense_layers(e, x):
 @move(4)
 def reshape(e, x):
     atoms = []
-    for size in map(factors, x.shape):
-        part = e.divisor(size.factor)
-        atoms += [*size.names, part, size.factor // part]
+    for size in x.shape:
+        part = e.divisor(size)
+        atoms += [*free_names([size]), part, common_factor(size) // part]
     if e.chance(4):
         e.random.shuffle(atoms)
     cuts = sorted(e.random.randint(0, len(atoms)) for _ in range(e.pick([0, 1, 1, 2, 2, 3])))

@@ -116,6 +116,14 @@ def test_a_mapped_file_is_converted_in_parts(tmp_path, fortran_order):
     assert_array_equal(predict(x), predict(np.array(x, "float32", order="C")))
 
 
+def test_clean_validation_data_is_run_in_parts_too():
+    network = fg.mlp([64, 1000, 1], output="linear")
+    trainer = fg.Trainer(network.with_outputs(fg.mean(network["Z2"])), fg.SGD(0))
+    data = np.ones((40_000, 64), "float32")
+    trainer.fit(data[:2], validation=data, progress=False)
+    assert peak_megabytes(lambda: trainer.fit(data[:2], validation=data, progress=False)) < 20
+
+
 def test_a_validation_loss_that_compares_rows_sees_them_all(tmp_path):
     x = fg.input("x", ("batch", 100), "float64")
     data = np.memmap(tmp_path / "x", int, "w+", shape=(20_000, 100))

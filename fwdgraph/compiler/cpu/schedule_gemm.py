@@ -14,7 +14,7 @@ from fwdgraph.compiler.schedules import SPAN, GemmSchedule, MicroKernel, SparseS
 from fwdgraph.compiler.target import Target
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Zeros
-from fwdgraph.ir.sizes import Size, factors, product
+from fwdgraph.ir.sizes import Size, common_factor, product
 from fwdgraph.ops.leaves import INPUT
 
 _SUMS_IN_FLIGHT = 8  # two FMA units, each with a latency of four cycles
@@ -88,7 +88,7 @@ def _heights(rows: Size, vectors: int, target: Target) -> tuple[int, ...]:
     tallest = min(_MOST_ROWS, (target.registers - vectors - 2) // vectors)
     if isinstance(rows, int):
         return tuple(height for height in (tallest, rows % tallest) if 0 < height <= rows)
-    multiple = factors(rows).factor
+    multiple = common_factor(rows)
     if multiple % tallest == 0:
         return (tallest,)
     return (tallest, 2) if multiple % 2 == tallest % 2 == 0 else (tallest, 2, 1)

@@ -25,7 +25,7 @@ def rows_per_tile(
     target: Target,
 ) -> int:
     """Few enough rows to stay in cache, unless it takes more to make reading the weights worthwhile."""
-    row_bytes = max(sum(map(estimate, scratch_per_row(scratch))), 1)
+    row_bytes = max(estimate(scratch_per_row(scratch)), 1)
     fitting_l1, fitting_l2 = target.usable_l1 // row_bytes, target.usable_l2 // row_bytes
     rows_in_cache = min(max(fitting_l1, _FEWEST_ROWS), _MOST_ROWS, fitting_l2)
 

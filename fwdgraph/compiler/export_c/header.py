@@ -13,7 +13,8 @@ from fwdgraph.compiler.target import Target
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import DType
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Size, factors, show, substitute
+from fwdgraph.ir.shapes import show
+from fwdgraph.ir.sizes import Name, Size, evaluate, substitute
 
 _HEADER = """\
 // Made by fwdgraph for {target.triple}, processor {target.cpu}. Link with its object file and -lm.
@@ -70,7 +71,7 @@ def header(graph: Graph, plan: Plan, target: Target, prefix: str) -> str:
         statuses="\n".join(f"#define FWDGRAPH_{status.name} {status.value}" for status in Status),
         size_parameters=", ".join(f"int64_t {each}" for each in sizes.values()) or "void",
         macro=f"{prefix.upper()}_SCRATCH_BYTES({', '.join(sizes.values())})",
-        scratch=_c_sum(plan.scratch_bytes, {**sizes, FULL_TILE: _rows_in_tile(plan, sizes)}),
+        scratch=_c_size(plan.scratch_bytes, {**sizes, FULL_TILE: _rows_in_tile(plan, sizes)}),
         parameters="\n".join(f"    {line}" for line in parameters),
     )
 
@@ -100,25 +101,36 @@ def _c_type(dtype: DType) -> str:
     return {"b": "bool", "U": "uint32_t"}.get(dtype.kind, f"{dtype.name}_t")
 
 
-def _layout(node: Node, sizes: Mapping[str, str]) -> str:
-    shape = show(substitute(size, sizes) for size in node.shape)
+def _layout(node: Node, sizes: Mapping[Name, str]) -> str:
+    shape = show(substitute(size, {name: Name(each) for name, each in sizes.items()}) for size in node.shape)
     if node.dtype.kind == "U":
         return f"{shape}, each {node.dtype.itemsize // 4} Unicode code points, padded with zeros"
     columns = node.attrs.get("columns")
     return shape if columns is None else f"{shape}, columns {json.dumps(columns)}"
 
 
-def _rows_in_tile(plan: Plan, sizes: Mapping[str, str]) -> str:
+def _rows_in_tile(plan: Plan, sizes: Mapping[Name, str]) -> str:
     rows = f"FWDGRAPH_MIN({sizes[plan.batch] if plan.batch else 1}, {plan.tile})"
     if plan.row_bytes:
-        return f"FWDGRAPH_MIN({rows}, 1 + {MOST_TILE_BYTES} / (1 + {_c_sum(plan.row_bytes, sizes)}))"
+        return f"FWDGRAPH_MIN({rows}, 1 + {MOST_TILE_BYTES} / (1 + {_c_size(plan.row_bytes, sizes)}))"
     return rows
 
 
-def _c_sum(terms: Iterable[Size], sizes: Mapping[str, str]) -> str:
-    return " + ".join(_c_product(term, sizes) for term in terms)
+class _Expression(str):
+    """C's text for a number."""
+
+    def __add__(self, other: str) -> _Expression:
+        return _Expression(f"{self} + {other}")
+
+    def __mul__(self, other: str) -> _Expression:  # type: ignore[override]
+        return _Expression(f"{self} * {other}")
 
 
-def _c_product(size: Size, sizes: Mapping[str, str]) -> str:
-    term = factors(size)
-    return " * ".join([f"(size_t){term.factor}", *(f"(size_t)({sizes[name]})" for name in term.names)])
+def _c_size(size: Size, sizes: Mapping[Name, str]) -> str:
+    def floor(numerator: str, divisor: str) -> _Expression:
+        return _Expression(f"(({divisor}) > 0 ? ({numerator}) / ({divisor}) : 0)")
+
+    def number(text: object) -> _Expression:
+        return _Expression(f"(size_t)({text})")
+
+    return str(evaluate(size, lambda name: number(sizes[name]), number, floor))

@@ -15,7 +15,7 @@ from fwdgraph.compiler.plan import FULL_TILE, TILE_START, Address, Buffer, Call,
 from fwdgraph.compiler.schedules import Schedule
 from fwdgraph.graph.rows import row_axes
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Size, added, factors, product, substitute
+from fwdgraph.ir.sizes import Size, common_factor, substitute, upper_bound
 
 PlaceWeight = Callable[[Node, int, Schedule], int]
 """Gives the offset of a known node, in the form that this operand of a kernel with this schedule needs."""
@@ -37,11 +37,11 @@ class Allocation:
         self._storage, self._schedules, self._place_weight = storage, schedules, place_weight
         moments = list(_moments(tree, storage.tile_local))
         temporary = (node for nodes in moments for node in nodes if node not in homes and not is_known(node))
-        sizes = {node: storage.as_held(node, bytes_of(node), FULL_TILE) for node in temporary}
+        sizes = {node: upper_bound(storage.as_held(node, bytes_of(node), FULL_TILE)) for node in temporary}
         numbers, self.scratch = share_buffers(sizes, moments)
         self._homes = {
             **homes,
-            **{node: Address(Buffer(Role.SCRATCH, at), ()) for node, at in numbers.items()},
+            **{node: Address(Buffer(Role.SCRATCH, at), 0) for node, at in numbers.items()},
         }
         self.body = self._addressed(tree)
 
@@ -57,24 +57,21 @@ class Allocation:
         schedule, addresses = self._schedules[launch], []
         for operand, view in enumerate(launch.views):
             if is_known(view.base):
-                home = Address(Buffer(Role.WEIGHTS), (self._place_weight(view.base, operand, schedule),))
+                home = Address(Buffer(Role.WEIGHTS), self._place_weight(view.base, operand, schedule))
             else:
                 home = self._homes[view.base]
-            elements = [self._storage.as_held(view.base, term) for term in view.offset]
-            elements += self._before_tile(view) if launch.stage.tiled else []
-            offset = (product([view.base.dtype.itemsize, term]) for term in elements)
-            addresses.append(Address(home.buffer, added([*home.offset, *offset])))
+            elements = self._storage.as_held(view.base, view.offset)
+            elements += self._before_tile(view) if launch.stage.tiled else 0
+            addresses.append(Address(home.buffer, home.offset + view.base.dtype.itemsize * elements))
         return Call(launch.kernel, schedule, tuple(addresses))
 
-    def _before_tile(self, view: View) -> list[Size]:
+    def _before_tile(self, view: View) -> Size:
         """The elements by which a view of a whole array moves on, to reach the current tile."""
         batch = self._storage.tiling.batch
         if batch is None or view.base in self._storage.tile_local:
-            return []
+            return 0
         axes = row_axes(view.shape, batch)
-        return [
-            product([substitute(view.shape[axis], {batch: TILE_START}), view.strides[axis]]) for axis in axes
-        ]
+        return sum(substitute(view.shape[axis], {batch: TILE_START}) * view.strides[axis] for axis in axes)
 
 
 def _moments(tree: Tree, tile_local: Container[Node]) -> Iterator[list[Node]]:
@@ -95,24 +92,27 @@ def share_buffers(
     last_moment = {node: moment for moment, nodes in enumerate(moments) for node in nodes}
     number_of: dict[Node, int] = {}
     buffers: list[Size] = []
-    free: dict[tuple[str, ...], list[int]] = defaultdict(list)  # by the free sizes that they are multiples of
+    free: dict[Size, list[int]] = defaultdict(list)  # by the free sizes that they are multiples of
     for moment, used in enumerate(moments):
         nodes = [node for node in dict.fromkeys(used) if node in sizes]
         for node in (node for node in nodes if node not in number_of):
-            size = factors(sizes[node])
-            spare = free[size.names]
+            size, spare = common_factor(sizes[node]), free[_unit(sizes[node])]
             if not spare:
                 spare.append(len(buffers))
                 buffers.append(sizes[node])
             latest = reversed(spare[-_BUFFERS_CONSIDERED:])
-            number = min(latest, key=lambda each: _misfit(factors(buffers[each]).factor, size.factor))
+            number = min(latest, key=lambda each: _misfit(common_factor(buffers[each]), size))
             spare.remove(number)
-            buffers[number] = product([max(size.factor, factors(buffers[number]).factor), *size.names])
+            buffers[number] = max(size, common_factor(buffers[number])) * _unit(sizes[node])
             number_of[node] = number
         for node in nodes:
             if last_moment[node] == moment:
-                free[factors(sizes[node]).names].append(number_of[node])
+                free[_unit(sizes[node])].append(number_of[node])
     return number_of, tuple(buffers)
+
+
+def _unit(size: Size) -> Size:
+    return 1 if isinstance(size, int) else size // common_factor(size)
 
 
 def _misfit(room: int, size: int) -> float:

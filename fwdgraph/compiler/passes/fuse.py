@@ -11,7 +11,7 @@ from fwdgraph.compiler.passes.tile import Stage, Tiling
 from fwdgraph.compiler.passes.views import Views
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
-from fwdgraph.ir.sizes import Shape
+from fwdgraph.ir.shapes import Shape
 from fwdgraph.ops.counts import free_size
 
 _LARGEST_GROUP = 64

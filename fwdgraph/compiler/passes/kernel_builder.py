@@ -16,7 +16,8 @@ from fwdgraph.compiler.plan import TILE_ROWS
 from fwdgraph.ir.arrays import DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import OPS, Kind, Op
-from fwdgraph.ir.sizes import Shape, Size, product, substitute
+from fwdgraph.ir.shapes import Shape
+from fwdgraph.ir.sizes import Size, product, substitute
 from fwdgraph.ops.reductions import reduced_shape
 
 
@@ -49,7 +50,7 @@ class Storage:
                     whole.add(base)
         self.tile_local = {node for node in self.stored - whole if group_of[node].stage.tiled}
 
-    def as_held(self, node: Node, size: Size, rows: str = TILE_ROWS) -> Size:
+    def as_held(self, node: Node, size: Size, rows: Size = TILE_ROWS) -> Size:
         """A size or stride of the node's array, which for a tile has only so many `rows`."""
         batch = self.tiling.batch
         return substitute(size, {batch: rows}) if batch and node in self.tile_local else size

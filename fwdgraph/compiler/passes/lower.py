@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
+from typing import Any
 
 from fwdgraph.compiler.kernels import POSITION, Instruction, Store
 from fwdgraph.compiler.passes.fuse import FusionGroup
 from fwdgraph.compiler.passes.kernel_builder import KernelBuilder, Launch, Storage
 from fwdgraph.compiler.passes.lower_gemm import lower_gemm
-from fwdgraph.compiler.passes.rewrite import UNSLICES, places_in
+from fwdgraph.compiler.passes.rewrite import APPEND, UNSLICES, places_in
 from fwdgraph.compiler.passes.views import View
 from fwdgraph.compiler.plan import FULL_TILE, TILE_ROWS, TILE_START, For
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import OPS, Kind, Op
-from fwdgraph.ir.sizes import replace_axis
+from fwdgraph.ir.shapes import replace_axis
 from fwdgraph.ops.slices import starts
 
-Tree = Sequence[Launch | For[Launch]]
+Tree = Sequence[Any]
 
 
 def lower(groups: Sequence[FusionGroup], storage: Storage) -> Tree:
@@ -125,6 +126,7 @@ _LOWERINGS: dict[Op, Callable[[FusionGroup, Storage], Iterator[Launch]]] = {
     OPS["concatenate"]: _concatenate,
     OPS["unslice"]: _unslice,
     UNSLICES: _unslice,
+    APPEND: _unslice,
     OPS["take"]: _take,
     OPS["scatter_add"]: _scatter_add,
 }

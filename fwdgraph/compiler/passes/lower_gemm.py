@@ -9,7 +9,8 @@ from fwdgraph.compiler.kernels import PRODUCT, B, Gemm, Im2col, Instruction, Wal
 from fwdgraph.compiler.passes.fuse import FusionGroup
 from fwdgraph.compiler.passes.kernel_builder import KernelBuilder, Launch, Storage
 from fwdgraph.compiler.passes.views import IM2COL, View, merged_axes
-from fwdgraph.ir.sizes import Shape, Size, resolve
+from fwdgraph.ir.shapes import Shape
+from fwdgraph.ir.sizes import Size, resolve
 
 
 def lower_gemm(group: FusionGroup, storage: Storage) -> Iterator[Launch]:
@@ -63,4 +64,4 @@ def _im2col(windows: View, row_axes: int, builder: KernelBuilder) -> Im2col:
 
 
 def _walk(extents: Sequence[Size], strides: Sequence[Size]) -> Walk:
-    return Walk(tuple(strides), tuple(resolve(extent, {}) for extent in extents[1:]))
+    return Walk(tuple(strides), tuple(extents[1:]))

@@ -14,8 +14,9 @@ import numpy as np
 from fwdgraph.compiler.passes.views import IM2COL, Views
 from fwdgraph.ir.arrays import BOOL, FLOAT32, FLOAT64, INT64
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.op import Kind, Op, Zeros
-from fwdgraph.ir.sizes import Size, broadcast, free_names, product
+from fwdgraph.ir.op import OPS, Kind, Op, Zeros
+from fwdgraph.ir.shapes import broadcast
+from fwdgraph.ir.sizes import Size, free_names, product
 from fwdgraph.ops import reductions
 from fwdgraph.ops.core import matmul
 from fwdgraph.ops.counts import arange, count
@@ -30,6 +31,8 @@ from fwdgraph.ops.slices import patches, unslice
 COPY = Op("copy", Kind.ELEMENTWISE, lambda x: x, zeros=Zeros.AS_IN_OPERAND)
 REQUIRE = Op("require", Kind.ELEMENTWISE, can_fail=lambda node: True)
 UNSLICES = Op("unslices", Kind.MOVEMENT, adds_terms=True)  # a sum of several
+APPEND = replace(OPS["unslice"], name="append", compute=None, gradient=None, adds_terms=False)
+"""An `unslice` into an output that the caller has filled: it writes its operand, and leaves the rest."""
 _FOLDED = Op("folded", Kind.LEAF)
 
 Rule = Callable[[Node, Views], Node | None]
@@ -211,6 +214,8 @@ def _matmul(node: Node, views: Views) -> Node | None:
         return a * b
     if b.shape[-1] == 1:  # one column would use one lane of each vector
         return to_dtype(reductions.sum(a * swap_last_axes(b), -1, keepdims=True), node.dtype)
+    if views[b].is_transposed and views[b].base.operation is APPEND and views[a].base.operation is not APPEND:
+        return swap_last_axes(swap_last_axes(b) @ swap_last_axes(a))  # so that a growing state is not copied
     if views[b].strides[-1] != 1 and 0 not in b.shape:
         return a @ copy(b)
     windows = _as_im2col(a, views) if node.ndim == 2 and 0 not in a.shape else None
@@ -224,7 +229,7 @@ def _as_im2col(matrix: Node, views: Views) -> Node | None:
     (x,) = matrix.inputs[0].inputs
     splits = [at for at in range(x.ndim) if product(x.shape[at:]) == matrix.shape[1]]
     steps = [stride for size, stride in zip(x.shape, views[x].strides) if size != 1]
-    if not splits or free_names(x.shape[1:]) or steps[-1:] != [1] or free_names(matrix.shape[1:]):
+    if not splits or steps[-1:] != [1] or free_names(matrix.shape[1:]):
         return None
     return Node(IM2COL, (x,), matrix.shape, x.dtype, {"shape": matrix.shape, "row_axes": splits[0]})
 

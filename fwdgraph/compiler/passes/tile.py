@@ -12,6 +12,7 @@ from typing import NamedTuple
 from fwdgraph.graph.rows import role_of
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, RowRole
+from fwdgraph.ir.sizes import Name
 
 
 class Stage(NamedTuple):
@@ -28,7 +29,7 @@ class Stage(NamedTuple):
 class Tiling:
     """The earliest stage in which each node can run."""
 
-    def __init__(self, nodes: Sequence[Node], batch: str | None) -> None:
+    def __init__(self, nodes: Sequence[Node], batch: Name | None) -> None:
         self.batch = batch
         self.stage: dict[Node, Stage] = {}
         self.accumulated: set[Node] = set()

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import OPS, Op
-from fwdgraph.ir.sizes import Shape, Size, Sum, added, product, quotient, replace_axis
+from fwdgraph.ir.shapes import Shape, replace_axis
+from fwdgraph.ir.sizes import Size, product, quotient
 
 IM2COL = replace(OPS["reshape"], name="im2col", compute=None, gradient=None)
 """A reshape to a matrix that strides cannot express. Its view keeps the old axes, for a GEMM to walk."""
@@ -39,7 +40,7 @@ class View(NamedTuple):
     base: Node
     shape: Shape
     strides: Shape
-    offset: Sum = ()
+    offset: Size = 0
 
     @staticmethod
     def of_whole(node: Node) -> View:
@@ -78,20 +79,20 @@ class View(NamedTuple):
         return View(
             self.base,
             replace_axis(self.shape, axis, length),
-            replace_axis(self.strides, axis, product([stride, step])),
-            added([*self.offset, product([stride, start])]),
+            replace_axis(self.strides, axis, stride * step),
+            self.offset + stride * start,
         )
 
     def reshaped(self, shape: Shape) -> View | None:
         """None if the elements are not evenly spaced along each new axis."""
-        if 0 in shape:
+        if 0 in shape or 0 in self.shape:
             return View(self.base, shape, compact_strides(shape))
         extents, (steps,) = merged_axes(self.shape, [self.strides])
         strides: list[Size] = []
         left: Size | None = 1
         stride: Size = 0
         for size in reversed(shape):
-            if left == 1 and size != 1:
+            if left == 1 and size != 1 and extents:
                 left, stride = extents.pop(), steps.pop()
             if left is None or (left := quotient(left, size)) is None:
                 return None
@@ -128,6 +129,7 @@ _VIEWS: dict[Op, Callable[[View, Node], View]] = {
     OPS["reshape"]: _reshaped,
     OPS["transpose"]: lambda source, node: source.transposed(node.attrs["axes"]),
     OPS["broadcast_to"]: lambda source, node: source.broadcast(node.shape),
+    OPS["check_shape"]: lambda source, node: source._replace(shape=node.shape),
     OPS["slice"]: lambda source, node: source.sliced(**node.attrs),
     OPS["patches"]: _patches,
 }

@@ -13,11 +13,13 @@ import enum
 import sys
 from typing import Any
 
-from fwdgraph.compiler.cpu.emit.program import scratch_bytes, total_of
+from fwdgraph.compiler.cpu.emit.cursor import size_of
+from fwdgraph.compiler.cpu.emit.program import in_floats, scratch_bytes
 from fwdgraph.compiler.cpu.emit.values import INT32, POINTER, Code, Index, Value, Variable
 from fwdgraph.compiler.plan import OWN_BUFFERS, Plan
 from fwdgraph.compiler.runtime.ndarrays import Checker, Field
 from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
+from fwdgraph.ir.sizes import is_nonnegative
 
 
 class Slot(enum.IntEnum):
@@ -124,8 +126,11 @@ class _Attempt:
         inputs = [_word(self.objects, at) for at in range(len(plan.inputs))]
         for at, (array, port) in enumerate(zip(inputs, plan.inputs), len(OWN_BUFFERS)):
             _word(self.buffers, at).store(checker.input(array.load(POINTER), port, len(inputs)))
-        work = total_of(plan.work, code, checker.sizes)
+        work = in_floats(plan.work, code, checker.sizes)
         checker.expect(work <= self.most_work.to(FLOAT64))
+        for size in dict.fromkeys(size for port in plan.outputs for size in port.shape):
+            if not is_nonnegative(size):
+                checker.expect(code.index(size_of(size, checker.sizes)) >= 0)
         if len(plan.outputs) == 1:  # several are given only by Python, which made them
             with code.when(~self.results.load(POINTER).equals(None)):
                 checker.output(self.results.load(POINTER), plan.outputs[0])

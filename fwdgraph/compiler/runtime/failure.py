@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from fwdgraph.eager.prepared import PreparedPass
+from fwdgraph.errors import ShapeError
 from fwdgraph.graph.feeds import Feeds
 from fwdgraph.graph.graph import Graph
 from fwdgraph.graph.rows import bytes_per_row
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import ordered, sources_of
+from fwdgraph.ir.requirements import Requirement, requirements_of
 from fwdgraph.ops.indexing import check_indices
 
 _MOST_BYTES_EXECUTED = 1 << 24
+
+
+def check_sizes(graph: Graph, sizes: Mapping[str, int]) -> None:
+    for requirement, node in graph.template.derived(_requirements).items():
+        try:
+            requirement.check(sizes)
+        except ShapeError as error:
+            raise ShapeError(f"{graph.describe(node)}: {error}") from None
+
+
+def _requirements(graph: Graph) -> dict[Requirement, Node]:
+    return requirements_of(_primitives(graph))
 
 
 def failing_rows(

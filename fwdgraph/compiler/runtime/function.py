@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fwdgraph.compiler.pipeline import Stateful, make_program
-from fwdgraph.compiler.runtime.failure import failing_rows, raise_refusal
+from fwdgraph.compiler.runtime.failure import check_sizes, failing_rows, raise_refusal
 from fwdgraph.compiler.runtime.native import NativeCode
 from fwdgraph.compiler.runtime.outputs import can_write_directly, check_out, output_shapes
 from fwdgraph.compiler.runtime.threads import most_work, piece_count, share_rows, thread_count
@@ -74,6 +74,7 @@ class Compiled(NativeCode):
     def call_in_python(self, /, *args: Any, **named: Any) -> Any:
         out = named.pop("out", None) if self._takes_out else None
         feeds = self.graph.signature.bind(args, named, copy=False, lazily=True)
+        check_sizes(self.graph, feeds.sizes)
         if out is None:
             return self._compute(feeds)
         places = list(out) if isinstance(out, tuple | list) else [out]
@@ -104,7 +105,7 @@ class Compiled(NativeCode):
 
     def _pieces(self, feeds: Feeds) -> int:
         """Enough for the threads, and for the converted copy of each piece to be small."""
-        work = sum(resolve(term, feeds.sizes) for term in self.plan.work)
+        work = resolve(self.plan.work, feeds.sizes)
         pairs = zip(feeds.arrays, self.plan.inputs)
         to_convert = sum(array.size for array, port in pairs if not is_clean(array, port.dtype))
         return max(piece_count(work, self._threads), to_convert // _ELEMENTS_CONVERTED_AT_ONCE)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.compiler.estimates import estimate
 from fwdgraph.compiler.memory import aligned_bytes
 from fwdgraph.compiler.pipeline import Program
 from fwdgraph.compiler.runtime import cpython
@@ -30,8 +29,10 @@ class NativeCode(cpython.Owner):
     ) -> None:
         self.plan, self._weights = program
         self._library = library_for(self.plan, target)
-        likely_scratch = sum(map(estimate, self.plan.most_scratch_bytes))
-        self._scratch = aligned_bytes(int(min(likely_scratch, _MOST_SCRATCH_KEPT)))
+        # With free sizes any amount may be needed, and pages that are never touched cost nothing.
+        needed = self.plan.most_scratch_bytes
+        kept = min(needed, _MOST_SCRATCH_KEPT) if isinstance(needed, int) else _MOST_SCRATCH_KEPT
+        self._scratch = aligned_bytes(kept)
         names = [sys.intern(str(name)) for name in ("call_in_python", *keywords)]
         self._objects = [*names, *(port.dtype for port in self.plan.outputs)]
 

@@ -12,7 +12,8 @@ from fwdgraph.errors import FeedError
 from fwdgraph.graph.feeds import Feeds
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import Array
-from fwdgraph.ir.sizes import resolve, show
+from fwdgraph.ir.shapes import show
+from fwdgraph.ir.sizes import resolve
 
 
 def output_shapes(graph: Graph, feeds: Feeds) -> list[tuple[int, ...]]:

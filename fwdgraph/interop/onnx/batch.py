@@ -9,14 +9,15 @@ from fwdgraph.errors import ShapeError
 from fwdgraph.graph.rows import role_of, row_axes
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import RowRole
-from fwdgraph.ir.sizes import Shape, product, quotient, replace_axis, show, substitute
+from fwdgraph.ir.shapes import Shape, replace_axis, show
+from fwdgraph.ir.sizes import Name, product, quotient, substitute
 from fwdgraph.ops.movement import reshape, transpose
 
 
 class Batch(NamedTuple):
     """A batch axis that the user freed, and the size that the file was written for."""
 
-    name: str
+    name: Name
     exported: int
 
 

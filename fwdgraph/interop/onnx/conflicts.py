@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from fwdgraph.errors import ShapeError
-from fwdgraph.ir.sizes import Shape, Size, factors, product, quotient
+from fwdgraph.ir.shapes import Shape
+from fwdgraph.ir.sizes import Name, Size, free_names, quotient
 
 
 class SizeConflict(ShapeError):
@@ -29,11 +30,11 @@ def require_broadcast(*shapes: Shape) -> None:
             require_equal(sizes[0], size)
 
 
-def solutions(a: Size, b: Size) -> Iterator[tuple[str, Size]]:
+def solutions(a: Size, b: Size) -> Iterator[tuple[Name, Size]]:
     """Each way to make `a` equal `b` by giving one name an int or another name."""
-    for left, right in ((factors(a), factors(b)), (factors(b), factors(a))):
-        for name in Counter(left.names) - Counter(right.names):
-            rest = quotient(product([left]), name)
-            size = quotient(right, rest) if rest is not None and left.names.count(name) == 1 else None
+    for left, right in ((a, b), (b, a)):
+        for name in Counter(free_names([left])) - Counter(free_names([right])):
+            rest = quotient(left, name)
+            size = quotient(right, rest) if rest is not None and name not in free_names([rest]) else None
             if isinstance(size, str) or (isinstance(size, int) and size > 0):
                 yield name, size

@@ -32,7 +32,7 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, Op
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.provenance import scope
-from fwdgraph.ir.sizes import Shape, show
+from fwdgraph.ir.shapes import Shape, show
 from fwdgraph.ops.activations import identity
 from fwdgraph.ops.elementwise import stop_gradient
 from fwdgraph.ops.labels import label

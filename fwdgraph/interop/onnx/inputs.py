@@ -15,7 +15,8 @@ from fwdgraph.interop.onnx.conflicts import SizeConflict, solutions
 from fwdgraph.interop.onnx.marks import INPUT_OPTIONS, marks_of
 from fwdgraph.interop.onnx.tensors import dtype_of
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Shape, Size, as_shape, free_names, show, substitute
+from fwdgraph.ir.shapes import Shape, as_shape, show
+from fwdgraph.ir.sizes import Name, Size, free_names, substitute
 from fwdgraph.ops.leaves import input
 
 _MADE_UP_NAME = re.compile(r"unk__\d+|.*_dynamic_axes_\d+|None|\?|")
@@ -33,12 +34,12 @@ class Inputs:
         wanted = self._checked({} if asked is None else asked)
         self._chosen = set(free_names(size for shape in wanted.values() for size in shape))
         changes = [pair for name in wanted for pair in zip(self.shapes.get(name, ()), wanted[name])]
-        self._substitute({old: new for old, new in changes if isinstance(old, str)})
+        self._substitute({old: new for old, new in changes if isinstance(old, Name)})
         self.shapes.update(wanted)
         for old, new in changes:
             if (
                 isinstance(old, int)
-                and isinstance(new, str)
+                and isinstance(new, Name)
                 and (new == "batch" or (old == 1 and not self.batch))
             ):
                 self.batch = Batch(new, old)
@@ -60,10 +61,10 @@ class Inputs:
                 )
             # More rows than the one that the file was written for need the same care as a free batch.
             more_rows = declared[:1] == (1,) and isinstance(shape[0], int) and shape[0] != 1
-            wanted[name] = ("batch", *shape[1:]) if more_rows else shape
+            wanted[name] = (Name("batch"), *shape[1:]) if more_rows else shape
         return wanted
 
-    def _substitute(self, values: Mapping[str, Size]) -> None:
+    def _substitute(self, values: Mapping[Name, Size]) -> None:
         for name, shape in self.shapes.items():
             self.shapes[name] = tuple(substitute(size, values) for size in shape)
 
@@ -107,10 +108,10 @@ def _declared(types: Mapping[str, Any]) -> dict[str, Shape]:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return int(dim.dim_value)
         if not _MADE_UP_NAME.fullmatch(dim.dim_param):
-            return str(dim.dim_param)
+            return Name(dim.dim_param)
         place = f"{owner}_{axis}"
         fresh = "batch" if axis == 0 and "batch" not in (*names, *renamed.values()) else place
-        return renamed.setdefault(dim.dim_param if "_" in dim.dim_param else place, fresh)
+        return Name(renamed.setdefault(dim.dim_param if "_" in dim.dim_param else place, fresh))
 
     return {
         name: tuple(size(dim, name, axis) for axis, dim in enumerate(kind.shape.dim))

@@ -11,7 +11,7 @@ import numpy as np
 from fwdgraph.interop.onnx.values import Sizes, Tensors, Value, sizes_value
 from fwdgraph.ir.arrays import BOOL, Array
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Size, factors, product, quotient, total
+from fwdgraph.ir.sizes import Size, is_nonnegative, product, quotient, total
 
 Operands = Sequence[Value | None]
 
@@ -29,11 +29,11 @@ MOVERS = {
 def _equal(a: Size, b: Size) -> bool | None:
     if isinstance(a, int) and isinstance(b, int):
         return a == b
-    return True if a == b else False if (factors(a).factor < 0) != (factors(b).factor < 0) else None
+    return True if a == b else False if is_nonnegative(a - b - 1) or is_nonnegative(b - a - 1) else None
 
 
 def _unchanged(size: Size, *others: Size) -> Size | None:
-    return size if factors(size).factor >= 0 and set(others) <= {size} else None
+    return size if is_nonnegative(size) and set(others) <= {size} else None
 
 
 # Each gives None where the result depends on the values of the free sizes.

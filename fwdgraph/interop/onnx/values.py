@@ -14,7 +14,8 @@ from fwdgraph.errors import ModelError, ShapeError
 from fwdgraph.interop.storage import node_owning
 from fwdgraph.ir.arrays import Array, DType
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Product, Shape
+from fwdgraph.ir.shapes import Shape
+from fwdgraph.ir.sizes import FreeSize
 from fwdgraph.ops.checks import listed
 from fwdgraph.ops.counts import count
 from fwdgraph.ops.labels import label
@@ -48,7 +49,7 @@ class Tensors:
 
 def sizes_value(elements: Any, dtype: DType) -> Array | Sizes:
     array = np.array(elements, object)
-    free = any(isinstance(element, str | Product) for element in array.flat)
+    free = any(isinstance(element, FreeSize) for element in array.flat)
     return Sizes(array, dtype) if free else array.astype(dtype)
 
 
@@ -81,7 +82,7 @@ def as_ints(value: Value) -> Ints:
 def as_sizes(value: Value) -> Shape:
     elements = value.elements if isinstance(value, Sizes) else as_array(value)
     listed(elements.size)
-    return tuple(each if isinstance(each, str | Product) else int(each) for each in elements.flat)
+    return tuple(each if isinstance(each, FreeSize) else int(each) for each in elements.flat)
 
 
 def require(condition: object, complaint: str) -> None:

@@ -11,7 +11,8 @@ from fwdgraph.interop.onnx_export.writer import OnnxWriter
 from fwdgraph.ir.arrays import FLOAT32, INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import OPS
-from fwdgraph.ir.sizes import as_shape, resolve
+from fwdgraph.ir.shapes import as_shape
+from fwdgraph.ir.sizes import resolve
 from fwdgraph.ops.activations import log_softmax
 from fwdgraph.ops.core import softmax
 from fwdgraph.ops.elementwise import clip

@@ -12,7 +12,8 @@ from fwdgraph.interop.onnx_export.writer import OnnxWriter
 from fwdgraph.ir.arrays import INT64, DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
-from fwdgraph.ir.sizes import factors, product, replace_axis, resolve
+from fwdgraph.ir.shapes import replace_axis
+from fwdgraph.ir.sizes import product, resolve
 from fwdgraph.ops import elementwise, reductions
 from fwdgraph.ops.slices import unslice
 
@@ -71,8 +72,7 @@ def _unslice(model: OnnxWriter, node: Node, x: str) -> str:
         )
 
     if step == 1:
-        rest = factors(size).factor - factors(start).factor - factors(count).factor
-        return padded(start, product([rest, *factors(size).names]))
+        return padded(start, size - start - count)
     sources = np.full(size, count)  # every other place takes the one zero that is padded on
     sources[start + step * np.arange(count)] = np.arange(count)
     return model.op("Gather", padded(0, 1), sources, axis=axis)

@@ -12,7 +12,8 @@ import onnx
 from fwdgraph.errors import ModelError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import INT64, Array, DType
-from fwdgraph.ir.sizes import Shape, Size, factors
+from fwdgraph.ir.shapes import Shape
+from fwdgraph.ir.sizes import Size, free_names, terms_of
 
 MAX_WEIGHT_BYTES = 2 * 10**9  # a protobuf message ends at 2 GiB
 
@@ -88,8 +89,8 @@ class OnnxWriter:
         if isinstance(size, str):
             value, axis = self._axis_with[size]
             return self.op("Shape", value, start=axis, end=axis + 1)
-        result = self.sizes([size.factor])
-        for name in size.names:
+        result = self.sizes([*terms_of(size).values()])
+        for name in free_names([size]):
             result = self.op("Mul", result, self._size(name))
         return result
 
@@ -106,4 +107,4 @@ class OnnxWriter:
 
 def _may_be_empty(shape: Shape) -> bool:
     """Whether a size may be 0, which Reshape would otherwise take to mean "as in the operand"."""
-    return any(size == 0 or factors(size).names for size in shape)
+    return any(size == 0 or not isinstance(size, int) for size in shape)

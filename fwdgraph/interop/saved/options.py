@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from fwdgraph.errors import ModelError
-from fwdgraph.ir.sizes import Product, as_shape, product
+from fwdgraph.ir.shapes import as_shape
+from fwdgraph.ir.sizes import Polynomial, product, terms_of
 
 
 def encode(option: Any) -> Any:
@@ -20,8 +21,9 @@ def encode(option: Any) -> Any:
         return option
     if isinstance(option, list | tuple | range):
         return [encode(item) for item in option]
-    if isinstance(option, Product):
-        return {"product": [option.factor, *option.names]}
+    if isinstance(option, Polynomial):
+        ((names, factor),) = terms_of(option).items()
+        return {"product": [factor, *names]}
     if isinstance(option, np.dtype):
         return option.name
     raise ModelError(f"an option of type {type(option).__name__} cannot be saved")

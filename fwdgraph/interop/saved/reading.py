@@ -19,7 +19,7 @@ from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, Op
 from fwdgraph.ir.provenance import current_scope
-from fwdgraph.ir.sizes import factors, free_names
+from fwdgraph.ir.sizes import common_factor, free_names
 from fwdgraph.ops.layers.recurrent import RESULTS
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
 
@@ -152,10 +152,10 @@ class _Reader:
                 raise ModelError(f"a file holds at most {MAX_NODES:,} nodes of at most {MAX_RANK} axes")
             attrs = node.attrs if node.body is None else {}
             self.sizes.update(free_names(node.shape), node.sizes_read)
-            elements = math.prod(factors(size).factor or 1 for size in node.shape)
+            elements = math.prod(common_factor(size) or 1 for size in node.shape)
             for number in (
                 elements,
-                factors(attrs.get("size", 1)).factor,
+                common_factor(attrs.get("size", 1)),
                 attrs.get("step", 1),
                 attrs.get("dilation", 1),
             ):

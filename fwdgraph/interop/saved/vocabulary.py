@@ -14,7 +14,8 @@ from fwdgraph.errors import ShapeError
 from fwdgraph.ir.arrays import as_dtype
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import OPS
-from fwdgraph.ir.sizes import Shape, Size, as_shape, factors, from_end, replace_axis, show, total
+from fwdgraph.ir.shapes import Shape, as_shape, from_end, replace_axis, show
+from fwdgraph.ir.sizes import Size
 from fwdgraph.ops import (
     activations,
     core,
@@ -51,21 +52,9 @@ _PUBLIC = {
 def _window(op: str, x: Node, *, axis: int, start: Size, step: int, length: Size) -> Node:
     axis = from_end(axis, x.ndim)
     start, length = as_shape([start, length])
-    count, size = (length, x.shape[axis]) if op == "slice" else (x.shape[axis], length)
-    if type(step) is not int or not _fits(start, step, count, size):
-        raise ShapeError(f"{count} places from {start} in steps of {step} do not fit an axis of {size}")
+    if type(step) is not int or not step:
+        raise ShapeError(f"a step is an int other than 0, got {step!r}")
     return (slices.strided_slice if op == "slice" else slices.unslice)(x, axis, start, step, length)
-
-
-def _fits(start: Size, step: int, count: Size, size: Size) -> bool:
-    """Whether `count` places lie inside `size`, whatever values the free sizes take."""
-    if isinstance(start, int) and isinstance(count, int) and isinstance(size, int):
-        ends = (start, start + step * (count - 1))
-        return step != 0 and (all(0 <= end < size for end in ends) if count else step == 1 and start <= size)
-    end = total([start, count])
-    if step != 1 or end is None or total([end, size]) is None:
-        return False
-    return factors(end).factor <= factors(size).factor
 
 
 def _scatter_add(updates: Node, indices: Node, *, axis: int, shape: Shape) -> Node:

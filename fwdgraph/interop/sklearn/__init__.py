@@ -18,6 +18,7 @@ from fwdgraph.interop.sklearn.transformers import (
     unsupported,
 )
 from fwdgraph.ir.arrays import FLOAT32, FLOAT64
+from fwdgraph.ir.shapes import as_shape
 from fwdgraph.ops.leaves import input
 from fwdgraph.ops.movement import to_shape
 
@@ -47,7 +48,7 @@ def from_sklearn(estimator: Any) -> Graph:
     if wrapper is None:
         return Graph(outputs)
     shape = ("batch",) if wrapper._training_dim == 1 else ("batch", wrapper.transformer_.n_features_in_)
-    return Graph(restored(to_shape(outputs[0], shape), wrapper.transformer_))
+    return Graph(restored(to_shape(outputs[0], as_shape(shape)), wrapper.transformer_))
 
 
 def _parts(estimator: Any) -> tuple[Steps, Any, Any]:

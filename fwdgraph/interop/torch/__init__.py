@@ -17,7 +17,8 @@ from fwdgraph.eager.run import Run
 from fwdgraph.errors import DTypeError, ModelError, ShapeError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.onnx import from_onnx
-from fwdgraph.ir.sizes import Shape, as_shape, replace_axis, show
+from fwdgraph.ir.shapes import Shape, as_shape, replace_axis, show
+from fwdgraph.ir.sizes import Name
 
 _OPSET = 23  # the first in which attention is one operator
 
@@ -88,7 +89,7 @@ def _first_with_batch(module: Any, example: Any, layouts: Sequence[Mapping[str, 
     for layout in layouts[:-1]:
         with suppress(ModelError):
             graph = _exported(module, _call_of(module, example), layout)
-            if "batch" in graph.inputs[0].shape:
+            if Name("batch") in graph.inputs[0].shape:
                 return graph
     return _exported(module, _call_of(module, example), layouts[-1])
 
@@ -184,7 +185,7 @@ def _layouts(examples: Mapping[str, Shape], asked: Mapping[str, Any]) -> list[Ma
 
     def with_batch(shape: Shape, order: Sequence[int]) -> Shape:
         axes = [axis for axis in (*order, *range(len(shape))) if shape[axis : axis + 1] == (rows,)]
-        return replace_axis(shape, axes[0], "batch") if axes else shape
+        return replace_axis(shape, axes[0], Name("batch")) if axes else shape
 
     # In other inputs the batch is an axis as long: usually the first, but in an RNN's state the second.
     layouts = [

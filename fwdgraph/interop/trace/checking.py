@@ -18,7 +18,7 @@ from fwdgraph.interop.trace.tracer import Call, mapped
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.provenance import Origin
-from fwdgraph.ir.sizes import show
+from fwdgraph.ir.shapes import show
 
 Examples = Mapping[str, Any]
 

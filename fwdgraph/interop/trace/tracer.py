@@ -17,7 +17,8 @@ from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.provenance import Origin, user_line
-from fwdgraph.ir.sizes import Product, Size, factors, product, show
+from fwdgraph.ir.shapes import show
+from fwdgraph.ir.sizes import FreeSize, Size, common_factor, free_names, product
 from fwdgraph.ops.activations import identity
 from fwdgraph.ops.counts import count
 from fwdgraph.ops.define import as_nodes
@@ -80,9 +81,7 @@ class Trace:
         def closed(value: Any) -> Any:
             if isinstance(value, Node):  # as in NumPy, a function may return the very array that it got
                 return next((each for each in tracers if each.node is value), Tracer(self, value))
-            return (
-                Count(self, count(value, dtype=INT64), value) if isinstance(value, str | Product) else value
-            )
+            return Count(self, count(value, dtype=INT64), value) if isinstance(value, FreeSize) else value
 
         args, options = mapped(opened, (tuple(args), dict(options)))
         try:
@@ -261,13 +260,13 @@ def _compared(trace: Trace, ufunc: np.ufunc, a: Any, b: Any) -> bool:
     """A comparison that comes out the same for every size from 1 up. Any other needs the number itself."""
     left, right = (each.free_size if isinstance(each, Count) else each for each in (a, b))
     if left is not None and right is not None:
-        first, second = factors(left), factors(right)
-        if first.names == second.names:
-            return bool(ufunc(first.factor, second.factor))
-        if not (first.names and second.names):
-            size, number = (first, second) if first.names else (second, first)
-            tried = (size.factor, max(size.factor, number.factor), np.inf)
-            answers = {bool(ufunc(each, right) if first.names else ufunc(left, each)) for each in tried}
+        first, second = free_names([left]), free_names([right])
+        if first == second:
+            return bool(ufunc(common_factor(left), common_factor(right)))
+        if not (first and second):
+            least, number = (common_factor(left), right) if first else (common_factor(right), left)
+            tried = (least, max(least, number), np.inf)
+            answers = {bool(ufunc(each, right) if first else ufunc(left, each)) for each in tried}
             if len(answers) == 1:
                 return answers.pop()
     trace.need_numbers([each for each in (a, b) if isinstance(each, Count)])

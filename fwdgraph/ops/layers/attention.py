@@ -7,7 +7,8 @@ import math
 from fwdgraph.errors import DTypeError, ShapeError
 from fwdgraph.ir.arrays import BOOL
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Size, broadcast, product, show
+from fwdgraph.ir.shapes import broadcast, show
+from fwdgraph.ir.sizes import Size, product
 from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.core import softmax
 from fwdgraph.ops.counts import arange, count

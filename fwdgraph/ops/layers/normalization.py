@@ -9,7 +9,8 @@ import numpy as np
 
 from fwdgraph.errors import DTypeError, ShapeError
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Shape, as_shape, quotient, show
+from fwdgraph.ir.shapes import Shape, as_shape, show
+from fwdgraph.ir.sizes import quotient
 from fwdgraph.ops.checks import require_shape
 from fwdgraph.ops.define import Operand, composite
 from fwdgraph.ops.elementwise import equal, sqrt, to_float, where

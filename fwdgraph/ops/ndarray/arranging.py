@@ -10,7 +10,8 @@ import numpy as np
 from fwdgraph.errors import DTypeError, ShapeError
 from fwdgraph.ir.arrays import as_dtype
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Size, from_end, product, show
+from fwdgraph.ir.shapes import from_end, show
+from fwdgraph.ir.sizes import Size, product
 from fwdgraph.ops import activations, indexing, movement, slices, subscripts
 from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.define import as_nodes

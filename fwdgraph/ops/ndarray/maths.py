@@ -10,7 +10,7 @@ import numpy as np
 from fwdgraph.errors import DTypeError
 from fwdgraph.ir.arrays import INT64, as_dtype
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import from_end
+from fwdgraph.ir.shapes import from_end
 from fwdgraph.ops import activations, cumulative, elementwise, reductions
 from fwdgraph.ops.counts import count
 from fwdgraph.ops.elementwise import float_or_double, maximum, to_dtype, where

@@ -21,7 +21,7 @@ from fwdgraph.interop.onnx import reading, support, tensors  # noqa: F401 (suppo
 from fwdgraph.interop.onnx.rules import RULES, find_rule
 from fwdgraph.interop.onnx.values import Ints
 from fwdgraph.ir.arrays import Array
-from fwdgraph.ir.sizes import Shape
+from fwdgraph.ir.shapes import Shape
 
 
 @functools.cache

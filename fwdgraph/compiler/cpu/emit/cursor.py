@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from fwdgraph.compiler.cpu.emit.values import BYTE, INT32, Code, Index, Value, Variable, rounded_down
+from fwdgraph.compiler.cpu.emit.values import BYTE, INT32, Code, Index, Value, Variable, divided, rounded_down
 from fwdgraph.compiler.kernels import Kernel
 from fwdgraph.compiler.target import Target
 from fwdgraph.ir.arrays import BOOL, INT64
-from fwdgraph.ir.sizes import Size, factors
+from fwdgraph.ir.sizes import Size, common_factor, evaluate
 
 
 def size_of(size: Size, sizes: Mapping[str, Value]) -> Index:
-    parts = factors(size)
-    result: Index = functools.reduce(operator.mul, (sizes[name] for name in parts.names), parts.factor)
+    result: Index = evaluate(size, sizes.__getitem__, floor=_floor)
     return result
+
+
+def _floor(numerator: Index, divisor: Index) -> Index:
+    if isinstance(divisor, int):
+        return divided(numerator, divisor)
+    return divisor.equals(0).choose(0, divided(divisor.like(numerator), divisor.call("umax", 1)))
 
 
 class Frame(NamedTuple):
@@ -27,11 +30,11 @@ class Frame(NamedTuple):
     kernel: Kernel
     target: Target
     pointers: list[Value]
-    sizes: Mapping[str, Value]
+    sizes: Mapping[Size, Index]  # each free size, worked out ahead of the loops
     failed: Variable
 
     def size(self, size: Size) -> Index:
-        return size_of(size, self.sizes)
+        return size if isinstance(size, int) else self.sizes[size]
 
 
 class Lanes(NamedTuple):
@@ -106,7 +109,7 @@ class Cursor(NamedTuple):
         whole = rounded_down(count, width)
         for step in code.range(0, whole, width):
             yield self.moved(axis, step, Lanes(width, width))
-        if factors(extent).factor % width == 0:
+        if common_factor(extent) % width == 0:
             return
         if isinstance(count, int):
             yield self.moved(axis, whole, Lanes.fitting(count % width))

@@ -73,7 +73,7 @@ class GemmEmitter:
     def _offset(self, walk: Walk, position: Index) -> Index:
         """Where the element lies that has this position in the walk."""
         offset: Index = 0
-        for extent, stride in zip(reversed(walk.inner_extents), reversed(walk.strides)):
+        for extent, stride in zip(map(self.frame.size, reversed(walk.inner_extents)), reversed(walk.strides)):
             outer = divided(position, extent)
             offset = offset + (position - outer * extent) * self.frame.size(stride)
             position = outer

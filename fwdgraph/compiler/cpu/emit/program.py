@@ -5,7 +5,7 @@ int32_t run(void *const *given_buffers, const int64_t *sizes, void *scratch);   
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -16,13 +16,23 @@ from fwdgraph.compiler.cpu.emit.sparse import emit_sparse_gemm
 from fwdgraph.compiler.cpu.emit.transpose import emit_transpose
 from fwdgraph.compiler.cpu.emit.values import INT32, POINTER, Code, Value, Variable
 from fwdgraph.compiler.kernels import Gemm, Kernel, Loop, can_fail, sizes_in
-from fwdgraph.compiler.plan import ALIGNMENT, FULL_TILE, MOST_TILE_BYTES, Call, For, Plan, Role, Statement
+from fwdgraph.compiler.plan import (
+    ALIGNMENT,
+    FULL_TILE,
+    MOST_TILE_BYTES,
+    Call,
+    Check,
+    For,
+    Plan,
+    Role,
+    Statement,
+)
 from fwdgraph.compiler.schedules import GemmSchedule, LoopSchedule, Schedule, TransposeSchedule
 from fwdgraph.compiler.target import Target
 from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
-from fwdgraph.ir.sizes import Size, added, factors
+from fwdgraph.ir.sizes import Name, Size, evaluate, free_names
 
-Sizes = Mapping[str, Value]
+Sizes = Mapping[Any, Value]
 
 _FLUSH_SUBNORMALS = 0x8040  # the FTZ and DAZ bits of the x86 register MXCSR
 _FLUSHING = '"denormal-fp-math"="preserve-sign,preserve-sign"'  # or LLVM may turn x == 0 into a test of bits
@@ -41,27 +51,31 @@ def emit_program(module: Any, plan: Plan, target: Target) -> None:
 
 
 def scratch_bytes(plan: Plan, code: Code, sizes: Sizes) -> Value:
-    return total_of(plan.scratch_bytes, code, _with_full_tile(sizes, plan, code))
+    return in_floats(plan.scratch_bytes, code, _with_full_tile(sizes, plan, code))
 
 
 def _with_full_tile(sizes: Sizes, plan: Plan, code: Code) -> Sizes:
     """As `Plan.tile_for`, but no more than the batch has."""
     rows = code.smaller(sizes[plan.batch] if plan.batch else 1, plan.tile)
     if plan.row_bytes:
-        fitting = MOST_TILE_BYTES / (1 + total_of(plan.row_bytes, code, sizes))
+        fitting = MOST_TILE_BYTES / (1 + in_floats(plan.row_bytes, code, sizes))
         rows = code.smaller(rows, 1 + fitting.to(INT64))
     return {**sizes, FULL_TILE: code.index(rows)}
 
 
-def total_of(terms: Iterable[Size], code: Code, sizes: Sizes) -> Value:
-    """A sum of sizes in floating point, where it cannot overflow."""
-    total = code.constant(0, FLOAT64)
-    for term in map(factors, added(terms)):
-        value = code.constant(term.factor, FLOAT64)
-        for name in term.names:
-            value = value * sizes[name].to(FLOAT64)
-        total = total + value
-    return total
+def in_floats(size: Size, code: Code, sizes: Sizes) -> Value:
+    """A size with no negative terms in floating point, where it cannot overflow."""
+    result: Value = evaluate(
+        size,
+        lambda name: sizes[name].to(FLOAT64),
+        lambda number: code.constant(number, FLOAT64),
+        lambda numerator, divisor: divisor.equals(0).choose(0, (numerator / divisor).to(INT64).to(FLOAT64)),
+    )
+    return result
+
+
+def _names_in(kernel: Kernel) -> list[Name]:
+    return list(dict.fromkeys(free_names(sizes_in(kernel))))
 
 
 def _internal(module: Any, name: str, parameters: list[Any]) -> Code:
@@ -73,11 +87,12 @@ def _internal(module: Any, name: str, parameters: list[Any]) -> Code:
 
 
 def _emit_kernel(module: Any, name: str, kernel: Kernel, schedule: Schedule, target: Target) -> None:
-    operands, size_names = len(kernel.operands), sizes_in(kernel)
+    operands, size_names = len(kernel.operands), _names_in(kernel)
     code = _internal(module, name, [POINTER] * operands + [INT64] * len(size_names))
     for pointer in code.function.args[:operands]:
         pointer.add_attribute("noalias")
-    sizes, failed = dict(zip(size_names, code.arguments[operands:])), Variable(code.constant(False, BOOL))
+    named: Sizes = dict(zip(size_names, code.arguments[operands:]))
+    sizes, failed = {x: size_of(x, named) for x in sizes_in(kernel)}, Variable(code.constant(False, BOOL))
     frame = Frame(code, kernel, target, code.arguments[:operands], sizes, failed)
     match kernel, schedule:
         case Loop() as loop, LoopSchedule() as loop_schedule:
@@ -105,8 +120,6 @@ class _Statements:
         code, plan = self._code, self._plan
         _, size_array, scratch = code.arguments
         given_sizes = {name: size_array.at(at, INT64).load(INT64) for at, name in enumerate(plan.sizes)}
-        for name in plan.nonempty:
-            code.return_unless(given_sizes[name] > 0, self._failure)
 
         sizes = _with_full_tile(given_sizes, plan, code)
         buffer = scratch.at(-scratch.as_number() & (ALIGNMENT - 1))
@@ -123,8 +136,14 @@ class _Statements:
                 for start in range(0, len(members), _CALLS_PER_FUNCTION):
                     self._calls(members[start : start + _CALLS_PER_FUNCTION], sizes)
             else:
-                for loop in members:
-                    self._for(loop, sizes)
+                for statement in members:
+                    self._for(statement, sizes) if isinstance(statement, For) else self._check(
+                        statement, sizes
+                    )
+
+    def _check(self, check: Check, sizes: Sizes) -> None:
+        for margin in check.margins:
+            self._code.return_unless(self._code.index(size_of(margin, sizes)) >= 0, self._failure)
 
     def _for(self, loop: For[Call], sizes: Sizes) -> None:
         code = self._code
@@ -146,8 +165,8 @@ class _Statements:
                     (scratch, buffer.number) if buffer.role is Role.SCRATCH else (given, self._places[buffer])
                 )
                 start = table.at(at, POINTER).load(POINTER)
-                pointers.append(start.at(sum(size_of(term, own_sizes) for term in offset)))
-            needed = (own_sizes[each] for each in sizes_in(kernel))
+                pointers.append(start.at(size_of(offset, own_sizes)))
+            needed = (own_sizes[each] for each in _names_in(kernel))
             failed = code.call(self._kernel_names[kernel, schedule], BOOL, *pointers, *needed)
             if can_fail(kernel):
                 code.return_unless(~failed, failed)

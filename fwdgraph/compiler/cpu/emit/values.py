@@ -347,10 +347,10 @@ class Code:
             self.builder.position_at_end(done)
 
 
-def divided(count: Index, divisor: int) -> Index:
+def divided(count: Index, divisor: Index) -> Index:
     """`count // divisor`, for a count that is not negative."""
     if isinstance(count, int):
-        return count // divisor
+        return count // divisor if isinstance(divisor, int) else divided(divisor.like(count), divisor)
     return count.holding(count.code.builder.udiv(count.ir, count.like(divisor).ir))
 
 

@@ -10,7 +10,7 @@ from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import require
 from fwdgraph.ir.arrays import BOOL, INT64
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Shape
+from fwdgraph.ir.shapes import Shape
 from fwdgraph.ops.activation_formulas import soft_cap
 from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.counts import count

@@ -14,7 +14,8 @@ from fwdgraph.interop.onnx.tensors import dtype_of
 from fwdgraph.interop.onnx.values import Sizes, Value, as_array, as_node, as_sizes, require, sizes_value
 from fwdgraph.ir.arrays import FLOAT32, INT64, Array, DType
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Shape, factors, product, quotient, total
+from fwdgraph.ir.shapes import Shape
+from fwdgraph.ir.sizes import is_nonnegative, product, quotient, total
 from fwdgraph.ops.counts import arange, count
 from fwdgraph.ops.elementwise import cast, equal, to_dtype
 from fwdgraph.ops.movement import broadcast_to
@@ -62,7 +63,7 @@ def numbers(start: Value, limit: Value, delta: Array, *, stash_type: int = 1) ->
     (begin,), (end,) = as_sizes(start), as_sizes(limit)
     distance = total([end, product([-1, begin])])
     size = None if distance is None or delta % 1 else quotient(distance, int(delta))
-    if size is None or factors(size).factor < 0 or (isinstance(start, np.ndarray) and start % 1):
+    if size is None or (not is_nonnegative(size)) or (isinstance(start, np.ndarray) and start % 1):
         raise ShapeError(f"the length of the range from {begin} to {end} must be known")
     return to_dtype(arange(size), delta.dtype) * delta + count(begin, dtype=delta.dtype)
 

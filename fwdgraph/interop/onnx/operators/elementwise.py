@@ -12,7 +12,7 @@ from fwdgraph.interop.onnx.rules import rule
 from fwdgraph.interop.onnx.values import require
 from fwdgraph.ir.arrays import BOOL, Array
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import broadcast
+from fwdgraph.ir.shapes import broadcast
 from fwdgraph.ops import activation_formulas, core, formulas
 from fwdgraph.ops import activations as act
 from fwdgraph.ops import elementwise as ew

@@ -9,7 +9,8 @@ from fwdgraph.interop.onnx.rules import rule
 from fwdgraph.interop.onnx.values import Ints, as_ints, require
 from fwdgraph.ir.arrays import INT64
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Shape, Size, factors, from_end, product, total
+from fwdgraph.ir.shapes import Shape, from_end
+from fwdgraph.ir.sizes import Size, is_nonnegative, product, total
 from fwdgraph.ops import gathering
 from fwdgraph.ops.counts import arange, count
 from fwdgraph.ops.elementwise import to_dtype, where
@@ -43,15 +44,15 @@ def _sliced(x: Node, axis: int, start: Size, end: Size, step: int) -> Node:
     if step == -1 and start == -1 and isinstance(end, int) and end <= -_ENDLESS:
         return flipped(x, axis)
     # ONNX shortens a slice that reaches past its axis. Here that is an error in the run.
-    backward = factors(start).factor < 0
+    backward = not is_nonnegative(start)
     stop = (0 if backward else size) if to_the_end else end
     length = total([stop, product([-1, start])])
-    same_side = to_the_end or backward == (factors(stop).factor < 0)
+    same_side = to_the_end or backward == (not is_nonnegative(stop))
     if (
         step != 1
         or not same_side
         or length is None
-        or factors(length).factor < 0
+        or (not is_nonnegative(length))
         or (isinstance(length, int) and length > 1)
     ):
         raise ShapeError(f"a slice of an axis of {size} from {start} has no known length")

@@ -6,7 +6,7 @@ from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal
 from fwdgraph.interop.onnx.rules import rule
 from fwdgraph.interop.onnx.values import require
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import broadcast
+from fwdgraph.ir.shapes import broadcast
 from fwdgraph.ops.core import add_bias
 from fwdgraph.ops.einsum import contract, diagonals, parse, stretched
 from fwdgraph.ops.elementwise import to_dtype

@@ -9,7 +9,7 @@ from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.tensors import dtype_of
 from fwdgraph.interop.onnx.values import Ints, as_array
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import from_end
+from fwdgraph.ir.shapes import from_end
 from fwdgraph.ops.elementwise import sqrt, to_dtype
 from fwdgraph.ops.layers.normalization import (
     affine,

@@ -9,7 +9,8 @@ from fwdgraph.interop.onnx.rules import rule
 from fwdgraph.interop.onnx.values import Ints, Sizes, Value, as_node, sizes_value
 from fwdgraph.ir.arrays import INT64
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import from_end, product
+from fwdgraph.ir.shapes import from_end
+from fwdgraph.ir.sizes import product
 from fwdgraph.ops import reduction_formulas, reductions
 from fwdgraph.ops.activation_formulas import hardmax
 from fwdgraph.ops.activations import log_softmax

@@ -11,7 +11,7 @@ from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, Value
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Shape, from_end
+from fwdgraph.ir.shapes import Shape, from_end
 from fwdgraph.ops.checks import fixed, listed
 from fwdgraph.ops.layers.resizing import centres_aligned, corners_aligned, resample, resample_nearest
 

@@ -11,20 +11,8 @@ from fwdgraph.interop.onnx.conflicts import SizeConflict, require_broadcast, req
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, require
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import (
-    Shape,
-    Size,
-    broadcast,
-    completed,
-    factors,
-    free_names,
-    from_end,
-    product,
-    quotient,
-    replace_axis,
-    show,
-    total,
-)
+from fwdgraph.ir.shapes import Shape, broadcast, completed, from_end, replace_axis, show
+from fwdgraph.ir.sizes import Size, free_names, is_nonnegative, product, quotient, total
 from fwdgraph.ops import movement, slices
 from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.layers.pixel_shuffle import pixel_shuffle, pixel_unshuffle
@@ -123,7 +111,7 @@ def split(
     starts: list[Size | None] = [0]
     for length in split:
         starts.append(None if starts[-1] is None else total([starts[-1], length]))
-    if starts[-1] is None or any(factors(each).factor < 0 for each in split):
+    if starts[-1] is None or any((not is_nonnegative(each)) for each in split):
         raise ShapeError(f"the parts {show(split)} cannot make up an axis of {size}")
     require_equal(size, starts[-1])
     return [strided_slice(x, along, start or 0, 1, length) for start, length in zip(starts, split)]
