@@ -25,8 +25,9 @@ from fwdgraph.graph.graph import Graph
 from fwdgraph.graph.mlp import mlp
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.provenance import scope
-from fwdgraph.ops import activations, core, layers, losses
+from fwdgraph.ops import activations, control, core, layers, losses
 from fwdgraph.ops.activations import *  # noqa: F403
+from fwdgraph.ops.control import *  # noqa: F403
 from fwdgraph.ops.core import *  # noqa: F403
 from fwdgraph.ops.cumulative import cumsum
 from fwdgraph.ops.define import define_op
@@ -122,6 +123,7 @@ __all__ = [
     "transpose", "where",
 ]  # fmt: skip
 __all__ += activations.__all__
+__all__ += control.__all__
 __all__ += core.__all__
 __all__ += layers.__all__
 __all__ += losses.__all__

@@ -46,3 +46,9 @@ class ModelError(FwdGraphError, ValueError):
 
 class CompileError(FwdGraphError, RuntimeError):
     """Native code cannot be made in this process."""
+
+
+def happened_in(error: Exception, place: object) -> Exception:
+    """Note, for the message that the user gets in the end, a node or a step that the error came from."""
+    vars(error)["places"] = [place, *vars(error).get("places", ())]
+    return error

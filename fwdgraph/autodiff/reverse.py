@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, overload
 
+from fwdgraph.autodiff.control import control_shares
 from fwdgraph.errors import GradientError
 from fwdgraph.ir.identity import Identity
 from fwdgraph.ir.node import Node, as_node_tuple
 from fwdgraph.ir.op import Kind
 from fwdgraph.ir.order import downstream, ordered
 from fwdgraph.ir.shapes import broadcast, show
+from fwdgraph.ops.control_primitives import EVERY, RESULT
 from fwdgraph.ops.define import as_nodes
 from fwdgraph.ops.elementwise import gradient, to_dtype
 from fwdgraph.ops.movement import broadcast_to, full_like, to_shape
@@ -39,17 +41,28 @@ def _zero_at(target: Node) -> Node:
     return gradient(full_like(target, 0), target)
 
 
-def _reached(seeds: Mapping[Node, Node], targets: Sequence[Node], stop: Container[Node]) -> dict[Node, Node]:
+def _reached(
+    seeds: Mapping[Node, Node], targets: Sequence[Node], stop: Container[Node] = ()
+) -> dict[Node, Node]:
     order = ordered(seeds, lambda node: () if node in stop else gradient_parents(node))
     wanted = {target.identity: target for target in targets}
     versions = [node for node in order if node.identity in wanted]  # a counterpart stands for its target
     relevant = downstream(order, versions, gradient_parents)
     gradients = dict(seeds)
+    picks: dict[Node, list[tuple[Node, Node]]] = {}  # the results of each loop or branch that have gradients
     for node in reversed(order):
         parents = gradient_parents(node)
-        if node not in gradients or node in stop or relevant.isdisjoint(parents):
+        if (node not in gradients and node not in picks) or node in stop or relevant.isdisjoint(parents):
             continue
-        for parent, share in zip(parents, shares_of(node, gradients[node])):
+        if node.operation in (RESULT, EVERY):
+            picks.setdefault(parents[0], []).append((node, gradients[node]))
+            continue
+        if node in picks:
+            asked = [parent in relevant and parent.dtype.kind == "f" for parent in parents]
+            shares: Sequence[Any] = control_shares(node, picks[node], asked, _reached)
+        else:
+            shares = shares_of(node, gradients[node])
+        for parent, share in zip(parents, shares):
             if share is not None and parent in relevant and parent.dtype.kind == "f":
                 share = _summed_to(share, parent, node)
                 gradients[parent] = gradients[parent] + share if parent in gradients else share
@@ -130,7 +143,7 @@ def grad(output: Node, targets: Node | Iterable[Node], upstream: Any = None) -> 
         seed = to_dtype(as_nodes([upstream, output])[0], output.dtype)
         if seed.shape != output.shape:
             raise GradientError(f"upstream has shape {show(seed.shape)}, but the output {show(output.shape)}")
-    found = _reached({output: gradient(seed, output)}, nodes, stop=())
+    found = _reached({output: gradient(seed, output)}, nodes)
     _refuse_namesakes(output, [node for node in nodes if node not in found])
     gradients = [found[node] if node in found else gradient(_zero_at(node), output) for node in nodes]
     return gradients[0] if isinstance(targets, Node) else tuple(gradients)

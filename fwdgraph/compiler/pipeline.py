@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from fwdgraph.compiler.cpu.packing import Packing
 from fwdgraph.compiler.cpu.schedule_gemm import KnownFinite, schedule_gemm
@@ -15,9 +15,22 @@ from fwdgraph.compiler.passes.allocate import Allocation
 from fwdgraph.compiler.passes.fuse import fuse
 from fwdgraph.compiler.passes.kernel_builder import Launch, Storage
 from fwdgraph.compiler.passes.lower import lower
+from fwdgraph.compiler.passes.lower_control import size_checks
 from fwdgraph.compiler.passes.simplify import Simplifier
 from fwdgraph.compiler.passes.tile import Tiling
-from fwdgraph.compiler.plan import TILE_ROWS, Address, Buffer, Check, Plan, Port, Role, leaves
+from fwdgraph.compiler.plan import (
+    TILE_ROWS,
+    TILE_START,
+    Address,
+    Block,
+    Buffer,
+    Check,
+    For,
+    Plan,
+    Port,
+    Role,
+    leaves,
+)
 from fwdgraph.compiler.schedules import Schedule
 from fwdgraph.compiler.target import Target
 from fwdgraph.graph.graph import Graph
@@ -80,7 +93,7 @@ def run_passes(
 
     tiling = Tiling(nodes, batch)
     groups = fuse(nodes, results, views, tiling)
-    storage = Storage(groups, results, views, tiling)
+    storage = Storage(groups, results, views, tiling, simplifier.slots)
     tree = lower(groups, storage)
 
     finite = KnownFinite(views, set(state), finite_weights)
@@ -96,10 +109,10 @@ def run_passes(
         outputs=output_ports,
         sizes=graph.signature.sizes,
         batch=batch,
-        body=(*size_checks(primitives), *allocation.body),
+        body=(*size_checks(requirements_of(primitives)), *allocation.body),
         scratch=allocation.scratch,
         tile=rows_per_tile(tiled, allocation.scratch, packing.size, tiling.accumulated, target),
-        work=substitute(total(map(_work, schedules)), {TILE_ROWS: batch or 1}),
+        work=substitute(total(map(_work, tree)), {TILE_ROWS: batch or 1}),
         divisible=tiling.rows_stay_apart and _can_be_cut(input_ports, output_ports, batch or ""),
         stateful=bool(updates),
         flushes_subnormals=target.is_x86 and any(isinstance(launch.kernel, Gemm) for launch in schedules),
@@ -133,14 +146,14 @@ def _can_be_cut(inputs: Sequence[Port], outputs: Sequence[Port], batch: str) -> 
     return all(has_plain_rows) and all(port.batch_axes for port in outputs)
 
 
-def size_checks(nodes: Iterable[Node]) -> list[Check]:
-    margins = dict.fromkeys(margin for each in requirements_of(nodes) for margin in each.margins)
-    return [Check(tuple(margins))] if margins else []
-
-
-def _work(launch: Launch) -> Size:
+def _work(statement: Any) -> Size:
     """Writing counts too, so that a call whose sizes would overflow is refused even if it sums nothing."""
-    kernel = launch.kernel
+    if isinstance(statement, Block):
+        steps = statement.extent if isinstance(statement, For) and statement.start != TILE_START else 1
+        return upper_bound(steps) * total(map(_work, statement.body))
+    if isinstance(statement, Check):
+        return 0
+    kernel = statement.kernel
     each = 1 if isinstance(kernel, Gemm) else 4 + sum(instruction.op.cost for instruction in kernel.body)
-    written = (launch.views[store.operand].base.size for store in kernel.stores)
+    written = (statement.views[store.operand].base.size for store in kernel.stores)
     return total(map(upper_bound, [product([each, *kernel.extents]), *written]))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 from fwdgraph.compiler.kernels import Kernel, can_fail
 from fwdgraph.compiler.schedules import Schedule
@@ -25,8 +25,6 @@ ALIGNMENT = 64
 
 MOST_TILE_BYTES = 1 << 27
 """Free sizes can make a row very large. A tile then has fewer rows, so that it needs about this much."""
-
-Leaf = TypeVar("Leaf")
 
 
 class Role(enum.Enum):
@@ -58,14 +56,29 @@ class Call(NamedTuple):
 
 
 @dataclass(frozen=True)
-class For(Generic[Leaf]):
+class For:
     """Runs `body` for each `step` places of `extent`. In it, the sizes `start` and `length` say which."""
 
     extent: Size
     step: Size
     start: Name
-    length: Name
-    body: tuple[Leaf | For[Leaf] | Check, ...]
+    length: Name | None
+    body: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class If:
+    """Runs `body` if the boolean at `flag` is as `expected`."""
+
+    flag: Any
+    expected: bool
+    body: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class While:
+    flag: Any
+    body: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -75,16 +88,20 @@ class Check:
     margins: tuple[Size, ...]
 
 
-Statement: TypeAlias = Call | For[Call] | Check
+Block: TypeAlias = For | If | While
+Statement: TypeAlias = Call | Block | Check
 
 
-def leaves(statements: Sequence[Leaf | For[Leaf] | Check]) -> Iterator[Leaf]:
+def walk(statements: Sequence[Any]) -> Iterator[Any]:
+    """Every statement, at any depth."""
     for statement in statements:
-        if isinstance(statement, For):
-            body: Sequence[Any] = statement.body
-            yield from leaves(body)
-        elif not isinstance(statement, Check):
-            yield statement
+        yield statement
+        yield from walk(statement.body) if isinstance(statement, Block) else ()
+
+
+def leaves(statements: Sequence[Any]) -> Iterator[Any]:
+    """The calls or, before addresses are given, the launches."""
+    return (each for each in walk(statements) if not isinstance(each, Block | Check))
 
 
 class Port(NamedTuple):
@@ -121,7 +138,7 @@ class Plan(NamedTuple):
 
     @property
     def can_fail(self) -> bool:
-        return any(isinstance(each, Check) for each in self.body) or any(
+        return any(isinstance(each, Check | While) for each in walk(self.body)) or any(
             can_fail(call.kernel) for call in leaves(self.body)
         )
 

@@ -13,16 +13,17 @@ from fwdgraph.compiler.passes.fuse import is_fusible
 from fwdgraph.compiler.passes.kernel_builder import Launch
 from fwdgraph.compiler.passes.rewrite import is_known
 from fwdgraph.compiler.pipeline import Compilation, run_passes
-from fwdgraph.compiler.plan import TILE_ROWS, Check, For, Statement
+from fwdgraph.compiler.plan import TILE_ROWS, Block, Check, For, If, Statement
 from fwdgraph.compiler.runtime import engine
 from fwdgraph.compiler.schedules import GemmSchedule, LoopSchedule, MicroKernel, Schedule
 from fwdgraph.compiler.target import all_targets, choose
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
-from fwdgraph.ir.order import inputs_of, ordered
+from fwdgraph.ir.order import ordered
 from fwdgraph.ir.shapes import show
 from fwdgraph.ir.sizes import Name, substitute, terms_of
+from fwdgraph.ir.subgraph import nodes_inside, subgraphs_of
 
 
 def compile_report(graph: Graph, *, ir: bool, assembly: bool, target: str) -> str:
@@ -54,11 +55,19 @@ def compile_report(graph: Graph, *, ir: bool, assembly: bool, target: str) -> st
 
 def _owners(graph: Graph, program: Compilation) -> dict[Node, Node]:
     """For each primitive, the first node of the graph that needs it."""
+
+    def parents(node: Node) -> list[Node]:
+        return [*node.inputs, *(result for subgraph in subgraphs_of(node) for result in subgraph.results)]
+
     simple = program.simple
     owners: dict[Node, Node] = {}
-    for node in filter(simple.__contains__, graph.nodes):
-        for primitive in ordered([simple[node]], lambda each: () if each in owners else inputs_of(each)):
-            owners.setdefault(primitive, node)
+    for shown in graph.nodes:
+        for node in filter(simple.__contains__, [*(node for node, _ in nodes_inside([shown])), shown]):
+            if node.inputs or node is shown:
+                for primitive in ordered(
+                    [simple[node]], lambda each: () if each in owners else parents(each)
+                ):
+                    owners.setdefault(primitive, node)
     # An output that is a view, an input or a weight has a copy made of it, which no node asked for.
     for copy in (node for launch in program.launches for node in launch.group.nodes if node not in owners):
         owners[copy] = owners[copy.inputs[0]]
@@ -67,8 +76,8 @@ def _owners(graph: Graph, program: Compilation) -> dict[Node, Node]:
 
 def _statements(statements: Sequence[Statement], labels: Iterator[str], tile: int) -> Iterator[str]:
     for statement in statements:
-        if isinstance(statement, For):
-            yield f"for each tile of {tile:,} rows in {statement.extent}:"
+        if isinstance(statement, Block):
+            yield f"{_heading(statement, tile)}:"
             yield from (f"  {line}" for line in _statements(statement.body, labels, tile))
         elif isinstance(statement, Check):
             yield f"check that none is negative: {', '.join(map(str, statement.margins))}"
@@ -77,9 +86,23 @@ def _statements(statements: Sequence[Statement], labels: Iterator[str], tile: in
             yield f"        {_schedule(statement.kernel, statement.schedule)}"
 
 
+def _heading(block: Block, tile: int) -> str:
+    if isinstance(block, For):
+        return (
+            f"for each tile of {tile:,} rows in {block.extent}"
+            if block.length
+            else f"for each of {block.extent} steps"
+        )
+    return (
+        f"if the flag is {str(block.expected).lower()}" if isinstance(block, If) else "while the flag is true"
+    )
+
+
 def _label(launch: Launch, graph: Graph, owners: Mapping[Node, Node]) -> str:
     group = launch.group
     first, shape = group.nodes[0], group.shape
+    if group.inside:
+        return f"carry   {show(launch.views[-1].shape)}  {_names(graph, [owners[first]])}"
     kind = "reduce" if group.reduced_axes else "loop" if is_fusible(first) else first.op
     nodes = group.nodes
     if launch.only_fills:

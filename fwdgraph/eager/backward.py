@@ -35,7 +35,7 @@ class Gradients(Mapping[Any, Array], Drawable):
         return self._run
 
     def __getitem__(self, key: str | Node) -> Array:
-        node = self._graph[key]
+        node = self._graph.names.outside_loops(key, "a backward pass")
         require_float(node)
         return read_only(self._run._as_fed(node, self._values[node]))
 

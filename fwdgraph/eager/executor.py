@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.sizes import resolve
+from fwdgraph.ir.subgraph import Subgraph, subgraphs_of
+from fwdgraph.ops.control_primitives import Pass
 
 Values = dict[Node, Any]
 Sizes = Mapping[Any, int]  # the number that each free size, such as "batch", has in this run
@@ -41,10 +44,17 @@ def value_of(node: Node, values: Values, sizes: Sizes) -> Any:
 
 
 def options_of(node: Node, sizes: Sizes) -> dict[str, Any]:
-    """The node's options, with a number in place of each free size."""
+    """The node's options, with a number in place of each free size, and a function for each subgraph."""
     options = dict(node.attrs)
     for key in node.operation.sizes:
         given = options[key]
         is_shape = isinstance(given, tuple)
         options[key] = tuple(resolve(size, sizes) for size in given) if is_shape else resolve(given, sizes)
+    if subgraphs := subgraphs_of(node):
+        options["subgraphs"] = [partial(_one_pass, each, sizes) for each in subgraphs]
     return options
+
+
+def _one_pass(subgraph: Subgraph, sizes: Sizes, arguments: Sequence[Any]) -> Pass:
+    values = execute(subgraph.results, dict(zip(subgraph.arguments, arguments)), sizes)
+    return Pass([values[node] for node in subgraph.results], values)

@@ -15,9 +15,9 @@ from fwdgraph.errors import GradientError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import FLOAT64, Array
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.order import ordered, sources_of
 from fwdgraph.ir.sizes import resolve
-from fwdgraph.ops.leaves import stand_in
+from fwdgraph.ir.subgraph import copies
+from fwdgraph.ops.leaves import CONSTANT, PARAMETER, stand_in
 
 _STEP = 1e-6
 _ELEMENTS_CHECKED = 32
@@ -97,16 +97,13 @@ def _directions(shape: tuple[int, ...], random: np.random.Generator) -> Iterator
 
 def _in_float64(nodes: Sequence[Node]) -> dict[Node, Node]:
     """A copy of each node in which float32 is replaced by float64 throughout."""
-    wide: dict[Node, Node] = {}
-    for node in ordered(nodes, sources_of):
-        if node.body is not None:
-            wide[node] = wide[node.body]
-            continue
+
+    def widened(node: Node, attrs: dict[str, Any], **operands: Any) -> Node:
         dtype = FLOAT64 if node.dtype.kind == "f" else node.dtype
-        attrs = dict(node.attrs)
-        if "value" in attrs:
+        if node.is_a(CONSTANT, PARAMETER):
             attrs["value"] = attrs["value"].astype(dtype)
         if "dtype" in attrs:
             attrs["dtype"] = dtype
-        wide[node] = replace(node, inputs=tuple(wide[each] for each in node.inputs), dtype=dtype, attrs=attrs)
-    return wide
+        return replace(node, dtype=dtype, attrs=attrs, **operands)
+
+    return copies(nodes, {}, widened)

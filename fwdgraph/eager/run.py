@@ -10,6 +10,7 @@ import numpy as np
 
 from fwdgraph.eager.backward import Gradients, backward, cached_nodes
 from fwdgraph.eager.executor import Sizes, Values
+from fwdgraph.eager.inside import stacked, steps_of
 from fwdgraph.eager.prepared import PreparedPass
 from fwdgraph.errors import GraphError
 from fwdgraph.graph.drawable import Drawable
@@ -35,6 +36,17 @@ def forward(graph: Graph, feeds: Feeds) -> Run:
 
 def _forward_pass(graph: Graph) -> PreparedPass:
     return PreparedPass(cached_nodes(graph), {*graph.inputs, *graph.weights()})
+
+
+def outputs_for(graph: Graph, feeds: Feeds) -> tuple[Array, ...]:
+    """As a run's outputs, but every other value is freed as soon as it has served."""
+    known = graph.weights() | dict(zip(graph.inputs, feeds.arrays))
+    values = graph.template.derived(_outputs_pass).run(known, feeds.sizes, named_in=graph)
+    return Run(graph, values, feeds.sizes, feeds.single_row).outputs
+
+
+def _outputs_pass(graph: Graph) -> PreparedPass:
+    return PreparedPass(graph.outputs, {*graph.inputs, *graph.weights()})
 
 
 class Run(Drawable):
@@ -70,8 +82,12 @@ class Run(Drawable):
         return frozenset(map(self._graph.__getitem__, self._overridden))
 
     def __getitem__(self, key: str | Node) -> Array:
-        """The value of a node, given by its name or itself."""
+        """The value of a node, given by its name or itself. One inside a loop has a first axis of steps."""
         node = self._graph.names[key]
+        if path := self._graph.names.holders.get(node):
+            value = stacked(node, path, self._values, self._sizes)
+            axes = tuple(len(steps_of(path)) + axis for axis in self._graph.batch_axes(node))
+            return value[along(axes, 0)] if self._single_row else value
         return read_only(self._as_fed(node, self._values[node]))
 
     def __contains__(self, key: object) -> bool:
@@ -102,7 +118,10 @@ class Run(Drawable):
         A node that is overridden stays so in later updates.
         """
         graph = self.graph.template
-        given = {graph[key]: value for key, value in as_mapping(changes, "update").items()}
+        given = {
+            graph.names.outside_loops(key, "update"): value
+            for key, value in as_mapping(changes, "update").items()
+        }
         pinned = self._overridden | {node for node in given if node.operation not in (INPUT, PARAMETER)}
         # Free sizes are read afresh, first from the values that stay, so that a new one must agree.
         staying = {node: self._values[node] for node in (*graph.inputs, *pinned) if node not in given}

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import networkx as nx
 
 from fwdgraph.errors import DTypeError, GraphError
+from fwdgraph.graph.application import applied
 from fwdgraph.graph.counterparts import counterparts, require_same_weights
 from fwdgraph.graph.drawable import Drawable
 from fwdgraph.graph.feeds import Signature, fitted
@@ -23,7 +24,9 @@ from fwdgraph.ir.node import Node, as_node_tuple, counterpart
 from fwdgraph.ir.order import downstream, ordered, owners, with_bodies
 from fwdgraph.ir.shapes import show
 from fwdgraph.ir.sizes import free_names
+from fwdgraph.ir.subgraph import ARGUMENTS, control_of, subgraphs_of
 from fwdgraph.ops.leaves import INPUT, PARAMETER
+from fwdgraph.ops.traced import Traced
 
 if TYPE_CHECKING:
     from fwdgraph.eager.run import Run
@@ -98,6 +101,21 @@ class Graph(Drawable):
         import fwdgraph.eager.run  # `from ... import` would add a microsecond to every run
 
         return fwdgraph.eager.run.forward(self, self.signature.bind(feeds, named, copy=True))
+
+    def __call__(self, /, *feeds: Any, **named: Any) -> Any:
+        """The graph as a function, which gives its output or a tuple of them.
+
+        y = graph(x * 2)  # on nodes, it gives nodes that share this graph's weights
+        y = graph(X)  # on arrays, it runs in NumPy and keeps no other value
+        """
+        from fwdgraph.eager.run import outputs_for
+
+        given = self.signature.arrange(feeds, named)
+        if any(isinstance(feed, Node | Traced) for feed in given):
+            outputs: Sequence[Any] = applied(self, given)
+        else:
+            outputs = outputs_for(self, self.signature.bind(feeds, named, copy=False))
+        return outputs[0] if len(outputs) == 1 else outputs
 
     def compile(self, *, threads: int | None = None, target: str = "host") -> Callable[..., Any]:
         """Native code for the graph: a function from feeds, as for `forward`, to the outputs.
@@ -186,7 +204,7 @@ class Graph(Drawable):
     def __getitem__(self, key: str | Node) -> Node:
         """The node with this name, or this graph's counterpart of a node."""
         node = self.names[key]
-        return node if self._template is None else self._versions[node.identity]
+        return node if self._template is None else self._versions.get(node.identity, node)
 
     def __contains__(self, key: object) -> bool:
         return self.names.find(key) is not None
@@ -293,7 +311,11 @@ class Graph(Drawable):
 
 
 def _owners(graph: Graph) -> dict[Identity, Node]:
-    return {inner.identity: owner for inner, owner in owners(graph.nodes).items()}
+    found = owners([*graph.nodes, *graph.names.holders])
+    pending = [(node, owner) for node, owner in found.items() if control_of(owner) is None]
+    for control, owner in pending:  # the steps of a layer such as gru go by the layer's name
+        pending += [(node, owner) for subgraph in subgraphs_of(control) for node in subgraph.nodes]
+    return {inner.identity: owner for inner, owner in (*found.items(), *pending)}
 
 
 def _fed(graph: Graph) -> set[Identity]:
@@ -321,7 +343,7 @@ def _refuse_copy(graph: Graph, other: Graph) -> None:
         )
 
 
-def _check_inputs(fed: tuple[Node, ...], needed: tuple[Node, ...], nodes: tuple[Node, ...]) -> None:
+def _check_inputs(fed: tuple[Node, ...], needed: tuple[Node, ...], nodes: Nodes) -> None:
     listed = Counter(fed)
     for node in fed:
         if node.operation is not INPUT:
@@ -333,7 +355,13 @@ def _check_inputs(fed: tuple[Node, ...], needed: tuple[Node, ...], nodes: tuple[
             raise GraphError(f"the outputs need input {node.name!r}, which inputs= does not list")
     known = set(free_names(size for node in fed for size in node.shape))
     for node in nodes:
-        for name in {*free_names(node.shape), *node.sizes_read} - known:
+        if node.operation in ARGUMENTS:
+            raise GraphError(
+                "the outputs use a value from inside a loop or a branch; return it from there, "
+                "or read it from a run with run[name]"
+            )
+        control = control_of(node)
+        for name in {*free_names(node.shape), *(node if control is None else control).sizes_read} - known:
             raise GraphError(f"node {node.name!r} needs the size {name!r}, which no input has; use inputs=")
 
 

@@ -14,6 +14,7 @@ from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.identity import AutomaticName
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import downstream, owners
+from fwdgraph.ir.subgraph import nodes_inside
 from fwdgraph.ops.leaves import INPUT, PARAMETER
 
 
@@ -27,7 +28,11 @@ class Names:
         """The nodes in `kept` have their automatic names already, as do those from a file."""
         weights = [node for node in nodes if node.is_a(PARAMETER)]
         self._by_identity = {node.identity: node for node in nodes}
-        self._by_name = _assigned(nodes, kept)
+        self.holders: dict[Node, tuple[Node, ...]] = {}  # the loops and branches around each node inside one
+        for node, path in nodes_inside(nodes):
+            if self._by_identity.setdefault(node.identity, node) is node:
+                self.holders.setdefault(node, path)
+        self._by_name = _assigned(nodes, list(self.holders), kept)
         self._names = {node.identity: name for name, node in self._by_name.items()}
         size = (len(weights), len(nodes))
         for name, node in self._by_name.items():
@@ -36,7 +41,7 @@ class Names:
 
         siblings = frozenset(node.identity for node in nodes if node.is_a(INPUT, PARAMETER))
         self.of_parameters = {
-            node: node.given_name or AutomaticName(self._names[node.identity], node.identity, siblings)
+            node: self.of(node) if node.given_name else AutomaticName(self.of(node), node.identity, siblings)
             for node in weights
         }
 
@@ -63,6 +68,13 @@ class Names:
             raise UnknownNodeError(f"this {key!r} is a weight of another graph, and not the one here")
         close = difflib.get_close_matches(key, self._by_name) if isinstance(key, str) else []
         raise UnknownNodeError(f"the graph has no node {key!r}" + (f"; similar: {close}" if close else ""))
+
+    def outside_loops(self, key: object, user: str) -> Node:
+        if (node := self[key]) in self.holders:
+            raise GraphError(
+                f"{self.of(node)!r} is inside a {self.holders[node][0].op}, where {user} cannot reach it"
+            )
+        return node
 
     def parameters_for(self, keys: Iterable[str | Node]) -> list[Node]:
         """The parameter that each key stands for. Text that may mean either of two is refused."""
@@ -99,22 +111,26 @@ class Names:
         return any(part.bit_count() == len(chosen) < part.bit_length() for part in parts)
 
 
-def _assigned(nodes: Sequence[Node], kept: Mapping[Node, str]) -> dict[str, Node]:
+def _assigned(nodes: Sequence[Node], in_loops: Sequence[Node], kept: Mapping[Node, str]) -> dict[str, Node]:
     by_name: dict[str, Node] = {}
-    for node in nodes:
-        if node.given_name and by_name.setdefault(node.given_name, node) is not node:
+    unnamed, uses = [], Counter(node.given_name for node in (*nodes, *in_loops))
+    for node in (*nodes, *in_loops):
+        # Two graphs that are applied may each have a weight "W1". Both then go by a longer name.
+        if not node.given_name or (uses[node.given_name] > 1 and node.identity.saved_name):
+            unnamed.append(node)
+        elif by_name.setdefault(node.given_name, node) is not node:
             raise GraphError(f"two nodes are named {node.given_name!r}; a name must be unique in its graph")
 
-    unnamed = []
-    for node in (node for node in nodes if not node.given_name):
+    uncounted = []
+    for node in unnamed:
         name = kept.get(node, node.identity.saved_name)
         if name is None or by_name.setdefault(name, node) is not node:
-            unnamed.append(node)
+            uncounted.append(node)
 
     # A gradient shows nodes from inside composites. Counted last, they leave the others their names.
-    inner = owners(nodes)
+    inner = {*owners(nodes), *in_loops}
     counts: Counter[str] = Counter()
-    for node in sorted(unnamed, key=inner.__contains__):
+    for node in sorted(uncounted, key=inner.__contains__):
         counts[node.op] += 1
         while f"{node.op}_{counts[node.op]}" in by_name:
             counts[node.op] += 1

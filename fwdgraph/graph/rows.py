@@ -8,9 +8,10 @@ from typing import Any
 
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.op import RowRole
+from fwdgraph.ir.op import Kind, RowRole
 from fwdgraph.ir.shapes import Shape
 from fwdgraph.ir.sizes import Name, Size, free_names, product, resolve, substitute
+from fwdgraph.ir.subgraph import ARGUMENTS, subgraphs_of
 from fwdgraph.ops.leaves import INPUT
 from fwdgraph.ops.movement import broadcast_to
 
@@ -51,6 +52,8 @@ def row_axes(shape: Shape, batch: str) -> list[int]:
 
 def role_of(node: Node, batch: Name) -> RowRole:
     """What a primitive does with the rows of a free batch."""
+    if node.kind is Kind.CONTROL:
+        return _role_of_control(node, batch)
     own_axes = row_axes(node.shape, batch)
     destinations = set()
     for position, operand in enumerate(node.inputs):
@@ -63,6 +66,23 @@ def role_of(node: Node, batch: Name) -> RowRole:
         if destinations == {RowRole.REDUCES}:
             return RowRole.REDUCES
         return RowRole.MIXES if destinations or batch in node.sizes_read else RowRole.NONE
-    makes_rows = not destinations and node.is_a(INPUT, broadcast_to)
+    makes_rows = not destinations and node.is_a(INPUT, *ARGUMENTS, broadcast_to)
     is_per_row = len(own_axes) == 1 and (makes_rows or destinations == set(own_axes))
     return RowRole.PER_ROW if is_per_row else RowRole.MIXES
+
+
+def _role_of_control(node: Node, batch: Name) -> RowRole:
+    """A loop or a branch keeps rows apart if all of its nodes do, and so do its results that have rows."""
+    if not subgraphs_of(node):
+        role = _role_of_control(node.inputs[0], batch)
+        return RowRole.MIXES if role is RowRole.PER_ROW and not row_axes(node.shape, batch) else role
+    inside = (x for subgraph in subgraphs_of(node) for x in subgraph.computed if x.body is None)
+    roles = {role_of(x, batch) for x in inside} - {RowRole.NONE}
+    rows = [len(row_axes(x.shape, batch)) for subgraph in subgraphs_of(node) for x in subgraph.arguments]
+    if (
+        roles - {RowRole.PER_ROW}
+        or max(rows, default=0) > 1
+        or batch in free_names([node.attrs.get("length", 0)])
+    ):
+        return RowRole.MIXES
+    return RowRole.PER_ROW if roles or any(rows) else RowRole.NONE

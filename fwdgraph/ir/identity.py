@@ -31,7 +31,7 @@ class Identity:
     """Shared by a node and its counterparts in graphs with other weights."""
 
     serial: Serial = field(default_factory=_next_serial)  # sorts nodes in their order of creation
-    saved_name: str | None = None  # the automatic name that the node had in its file
+    saved_name: str | None = None  # its name in its file or in a graph that was applied, if that is free
     names: dict[str, GraphSize] = field(default_factory=dict)  # its automatic name in each graph
 
     def __reduce__(self) -> tuple[Any, ...]:

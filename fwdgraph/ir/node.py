@@ -81,7 +81,10 @@ class Node(ArrayMethods):
     def sizes_read(self) -> list[Name]:
         """The free sizes that the value is computed from, besides its sources."""
         options = [self.attrs[key] for key in self.operation.sizes] if self.body is None else []
-        return free_names(size for each in options for size in (each if isinstance(each, tuple) else [each]))
+        names = free_names(size for each in options for size in (each if isinstance(each, tuple) else [each]))
+        for subgraph in self.attrs.get("subgraphs", ()) if self.kind is Kind.CONTROL else ():
+            names += {name: None for x in subgraph.nodes for name in (*free_names(x.shape), *x.sizes_read)}
+        return names
 
     def is_a(self, *ops: Op | Callable[..., Any]) -> bool:
         """Whether this is the result of one of these ops, as in `node.is_a(fg.relu)`."""

@@ -22,6 +22,7 @@ class Kind(enum.Enum):
     MATMUL = enum.auto()
     MOVEMENT = enum.auto()
     INDEXING = enum.auto()
+    CONTROL = enum.auto()
     COMPOSITE = enum.auto()
 
 

@@ -29,3 +29,8 @@ def traceable(function: F) -> F:
         return function(*args, **options)
 
     return cast(F, dispatch)
+
+
+def untraced(value: Any) -> Any:
+    """The node behind a traced array, which a function such as a loop's step may have closed over."""
+    return vars(value)["node"] if isinstance(value, Traced) else value

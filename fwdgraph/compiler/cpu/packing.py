@@ -52,7 +52,7 @@ class Packing:
     def size(self) -> int:
         return self._layout.size
 
-    def place(self, node: Node, operand: int, schedule: Schedule) -> int:
+    def place(self, node: Node, operand: int, schedule: Schedule | None) -> int:
         """The offset of the node's value, in the form that this operand of a kernel needs."""
         panels = None
         if isinstance(schedule, GemmSchedule) and operand == B:

@@ -4,20 +4,36 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
 
 from fwdgraph.compiler.memory import bytes_of
 from fwdgraph.compiler.passes.kernel_builder import Launch, Storage
 from fwdgraph.compiler.passes.lower import Tree
 from fwdgraph.compiler.passes.rewrite import is_known
 from fwdgraph.compiler.passes.views import View
-from fwdgraph.compiler.plan import FULL_TILE, TILE_START, Address, Buffer, Call, For, Role, Statement, leaves
+from fwdgraph.compiler.plan import (
+    FULL_TILE,
+    TILE_START,
+    Address,
+    Block,
+    Buffer,
+    Call,
+    For,
+    If,
+    Role,
+    Statement,
+    While,
+    leaves,
+    walk,
+)
 from fwdgraph.compiler.schedules import Schedule
 from fwdgraph.graph.rows import row_axes
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import Size, common_factor, substitute, upper_bound
 
-PlaceWeight = Callable[[Node, int, Schedule], int]
+PlaceWeight = Callable[[Node, int, Schedule | None], int]
 """Gives the offset of a known node, in the form that this operand of a kernel with this schedule needs."""
 
 _BUFFERS_CONSIDERED = 8  # the ones freed last, which are likely to be still in cache
@@ -35,7 +51,7 @@ class Allocation:
         place_weight: PlaceWeight,
     ) -> None:
         self._storage, self._schedules, self._place_weight = storage, schedules, place_weight
-        moments = list(_moments(tree, storage.tile_local))
+        moments = list(_moments(tree, storage))
         temporary = (node for nodes in moments for node in nodes if node not in homes and not is_known(node))
         sizes = {node: upper_bound(storage.as_held(node, bytes_of(node), FULL_TILE)) for node in temporary}
         numbers, self.scratch = share_buffers(sizes, moments)
@@ -43,27 +59,33 @@ class Allocation:
             **homes,
             **{node: Address(Buffer(Role.SCRATCH, at), 0) for node, at in numbers.items()},
         }
-        self.body = self._addressed(tree)
+        self.body = tuple(map(self._addressed, tree))
 
-    def _addressed(self, tree: Tree) -> tuple[Statement, ...]:
-        return tuple(
-            For(each.extent, each.step, each.start, each.length, self._addressed(each.body))
-            if isinstance(each, For)
-            else self._call(each)
-            for each in tree
-        )
+    def _addressed(self, statement: Any) -> Statement:
+        if isinstance(statement, Launch):
+            schedule, tiled = self._schedules[statement], statement.stage.tiled
+            addresses = (self._address(view, tiled, at, schedule) for at, view in enumerate(statement.views))
+            return Call(statement.kernel, schedule, tuple(addresses))
+        if isinstance(statement, If | While):
+            statement = replace(statement, flag=self._address(statement.flag, False, 0, None))
+        if isinstance(statement, Block):
+            statement = replace(statement, body=tuple(map(self._addressed, statement.body)))
+        return cast(Statement, statement)
 
-    def _call(self, launch: Launch) -> Call:
-        schedule, addresses = self._schedules[launch], []
-        for operand, view in enumerate(launch.views):
-            if is_known(view.base):
-                home = Address(Buffer(Role.WEIGHTS), self._place_weight(view.base, operand, schedule))
-            else:
-                home = self._homes[view.base]
-            elements = self._storage.as_held(view.base, view.offset)
-            elements += self._before_tile(view) if launch.stage.tiled else 0
-            addresses.append(Address(home.buffer, home.offset + view.base.dtype.itemsize * elements))
-        return Call(launch.kernel, schedule, tuple(addresses))
+    def _address(self, view: View, tiled: bool, operand: int, schedule: Schedule | None) -> Address:
+        if is_known(view.base):
+            home = Address(Buffer(Role.WEIGHTS), self._place_weight(view.base, operand, schedule))
+        else:
+            home = self._home(view.base)
+        elements = self._storage.as_held(view.base, view.offset) + (self._before_tile(view) if tiled else 0)
+        return Address(home.buffer, home.offset + view.base.dtype.itemsize * elements)
+
+    def _home(self, node: Node) -> Address:
+        if node not in self._storage.slots:
+            return self._homes[node]
+        array, index = self._storage.slots[node]
+        buffer, offset = self._home(array)
+        return Address(buffer, offset + index * self._storage.as_held(node, bytes_of(node)))
 
     def _before_tile(self, view: View) -> Size:
         """The elements by which a view of a whole array moves on, to reach the current tile."""
@@ -74,13 +96,17 @@ class Allocation:
         return sum(substitute(view.shape[axis], {batch: TILE_START}) * view.strides[axis] for axis in axes)
 
 
-def _moments(tree: Tree, tile_local: Container[Node]) -> Iterator[list[Node]]:
-    """The nodes in use at each moment. What a loop uses of whole arrays lasts from its start to its end."""
+def _moments(tree: Tree, storage: Storage) -> Iterator[list[Node]]:
+    """The nodes in use at each moment. What a block does not make for itself lasts until its end."""
     for statement in tree:
-        used = [view.base for launch in leaves([statement]) for view in launch.views]
-        if isinstance(statement, For):
-            lasting = [node for node in used if node not in tile_local]
-            yield from (lasting, *_moments(statement.body, tile_local), lasting)
+        views = [view for launch in leaves([statement]) for view in launch.views]
+        views += [each.flag for each in walk([statement]) if isinstance(each, If | While)]
+        used = [storage.holder(view.base) for view in views]
+        if isinstance(statement, Block):
+            made = {node for launch in leaves(statement.body) for node in launch.group.nodes}
+            own = storage.tile_local if isinstance(statement, For) and statement.start == TILE_START else made
+            lasting = [node for node in used if node not in own]
+            yield from (lasting, *_moments(statement.body, storage), lasting)
         else:
             yield used
 

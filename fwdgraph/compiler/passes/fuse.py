@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from fwdgraph.compiler.passes.rewrite import COPY
@@ -12,6 +12,8 @@ from fwdgraph.compiler.passes.views import Views
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
 from fwdgraph.ir.shapes import Shape
+from fwdgraph.ir.subgraph import subgraphs_of
+from fwdgraph.ops.control_primitives import RESULT
 from fwdgraph.ops.counts import free_size
 
 _LARGEST_GROUP = 64
@@ -25,10 +27,18 @@ class FusionGroup:
     shape: Shape
     nodes: list[Node] = field(default_factory=list)
     reduced_axes: tuple[int, ...] = ()
+    inside: list[list[FusionGroup]] = field(default_factory=list)  # for each subgraph of a loop or branch
 
     @property
     def order(self) -> tuple[Stage, int]:
         return self.stage, self.serial
+
+
+def with_inner_groups(groups: Sequence[FusionGroup]) -> Iterator[FusionGroup]:
+    for group in groups:
+        yield group
+        for inside in group.inside:
+            yield from with_inner_groups(inside)
 
 
 def is_fusible(node: Node) -> bool:
@@ -43,7 +53,9 @@ def fuse(nodes: Sequence[Node], results: Collection[Node], views: Views, tiling:
     """Groups in the order in which they run. Views and given values belong to none."""
     fusion = _Fusion(nodes, results, views, tiling)
     for node in nodes:
-        if not node.operation.is_view and (node.kind is not Kind.LEAF or node.operation.compute):
+        if node.operation is RESULT:
+            fusion.group_of[node] = fusion.group_of[node.inputs[0]]
+        elif not node.operation.is_view and (node.kind is not Kind.LEAF or node.operation.compute):
             fusion.place(node)
     return sorted(fusion.groups, key=lambda group: group.order)
 
@@ -74,6 +86,7 @@ class _Fusion:
             group = self._loop_to_join(expression, self.latest_loop.get((stage, shape)))
         if group is None:
             group = FusionGroup(stage, len(self.groups), shape)
+            group.inside = [fuse(x.computed, x.results, self.views, self.tiling) for x in subgraphs_of(node)]
             self.groups.append(group)
             if shares:
                 self.latest_loop[stage, shape] = group

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fwdgraph.compiler.kernels import LITERAL, LOAD, Access, Instruction, Kernel, Loop, Store
-from fwdgraph.compiler.passes.fuse import FusionGroup
+from fwdgraph.compiler.passes.fuse import FusionGroup, with_inner_groups
 from fwdgraph.compiler.passes.rewrite import number_in
+from fwdgraph.compiler.passes.simplify_control import Slot
 from fwdgraph.compiler.passes.tile import Stage, Tiling
 from fwdgraph.compiler.passes.views import View, Views, merged_axes
 from fwdgraph.compiler.plan import TILE_ROWS
@@ -36,19 +37,32 @@ class Storage:
     """Which nodes go to memory, and which of those are held for only one tile at a time."""
 
     def __init__(
-        self, groups: Sequence[FusionGroup], results: list[Node], views: Views, tiling: Tiling
+        self,
+        groups: Sequence[FusionGroup],
+        results: list[Node],
+        views: Views,
+        tiling: Tiling,
+        slots: Mapping[Node, Slot],
     ) -> None:
-        self.views, self.tiling = views, tiling
-        group_of = {node: group for group in groups for node in group.nodes}
-        self.stored, whole = set(results), {*results, *tiling.accumulated}
+        self.views, self.tiling, self.slots = views, tiling, slots
+        group_of = {node: group for group in with_inner_groups(groups) for node in group.nodes}
+        arrays = {slot.array for slot in slots.values() if slot.array.inputs[0] in group_of}
+        group_of |= {array: group_of[array.inputs[0]] for array in arrays}
+        self.stored, whole = {*results, *arrays, *slots}, {*results, *tiling.accumulated}
         for node, group in group_of.items():
-            for base in (views[operand].base for operand in node.inputs):
+            for base in (views[operand].base for operand in node.inputs if node not in arrays):
                 source = group_of.get(base, group)
                 if source is not group:
                     self.stored.add(base)
                 if source.stage != group.stage:
                     whole.add(base)
-        self.tile_local = {node for node in self.stored - whole if group_of[node].stage.tiled}
+        held = self.stored - whole - slots.keys()
+        self.tile_local = {node for node in held if group_of[node].stage.tiled}
+        self.tile_local |= {node for node in slots if self.holder(node) in self.tile_local}
+
+    def holder(self, node: Node) -> Node:
+        """The node that has the memory: itself, or the array that it has a slot in."""
+        return self.holder(self.slots[node].array) if node in self.slots else node
 
     def as_held(self, node: Node, size: Size, rows: Size = TILE_ROWS) -> Size:
         """A size or stride of the node's array, which for a tile has only so many `rows`."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any
 
 from fwdgraph.compiler.kernels import POSITION, Instruction, Store
 from fwdgraph.compiler.passes.fuse import FusionGroup
 from fwdgraph.compiler.passes.kernel_builder import KernelBuilder, Launch, Storage
+from fwdgraph.compiler.passes.lower_control import lower_control
 from fwdgraph.compiler.passes.lower_gemm import lower_gemm
 from fwdgraph.compiler.passes.rewrite import APPEND, UNSLICES, places_in
 from fwdgraph.compiler.passes.views import View
@@ -19,21 +20,33 @@ from fwdgraph.ir.op import OPS, Kind, Op
 from fwdgraph.ir.shapes import replace_axis
 from fwdgraph.ops.slices import starts
 
-Tree = Sequence[Any]
+Tree = Sequence[Any]  # statements as in a plan, but with launches for calls and with views for flags
 
 
 def lower(groups: Sequence[FusionGroup], storage: Storage) -> Tree:
-    launches = [
-        launch for group in groups for launch in _launches(group, storage) if _writes_anything(launch)
+    staged = [
+        (statement.stage if isinstance(statement, Launch) else group.stage, statement)
+        for group in groups
+        for statement in _statements([group], storage)
     ]
-    by_stage = attrgetter("stage")
-    tree: list[Launch | For[Launch]] = []
-    for stage, members in groupby(sorted(launches, key=by_stage), key=by_stage):
+    tree: list[Any] = []
+    for stage, pairs in groupby(sorted(staged, key=itemgetter(0)), key=itemgetter(0)):
+        members = tuple(statement for _, statement in pairs)
         if stage.tiled and storage.tiling.batch:
-            tree.append(For(storage.tiling.batch, FULL_TILE, TILE_START, TILE_ROWS, tuple(members)))
+            tree.append(For(storage.tiling.batch, FULL_TILE, TILE_START, TILE_ROWS, members))
         else:
             tree += members
     return tree
+
+
+def _statements(groups: Sequence[FusionGroup], storage: Storage) -> tuple[Any, ...]:
+    found: list[Any] = []
+    for group in groups:
+        if group.inside:
+            found += lower_control(group, storage, lambda inside: _statements(inside, storage))
+        else:
+            found += _launches(group, storage)
+    return tuple(each for each in found if not isinstance(each, Launch) or _writes_anything(each))
 
 
 def _writes_anything(launch: Launch) -> bool:

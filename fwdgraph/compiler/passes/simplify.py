@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Container, Hashable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import count
 
 from fwdgraph.compiler.passes.rewrite import (
     copy,
@@ -13,6 +15,7 @@ from fwdgraph.compiler.passes.rewrite import (
     rewritten,
     summed_unslices,
 )
+from fwdgraph.compiler.passes.simplify_control import Slot, simplify_control
 from fwdgraph.compiler.passes.views import Views
 from fwdgraph.eager.folding import folded_value, is_foldable
 from fwdgraph.errors import GraphError
@@ -21,6 +24,7 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.sizes import resolve
+from fwdgraph.ops.control_primitives import EVERY, RESULT
 from fwdgraph.ops.cse import expression_key
 from fwdgraph.ops.elementwise import add
 from fwdgraph.ops.labels import label
@@ -36,6 +40,8 @@ class Simplifier:
     def __init__(self, given: Container[Node]) -> None:
         self.views = Views()
         self.simple: dict[Node, Node] = {}
+        self.slots: dict[Node, Slot] = {}
+        self.loop_numbers = count(1)
         self._given = given
         self._shared: dict[Hashable, Node] = {}
         self._reused: set[Node] = set()  # merged into one user, these would be computed again for another
@@ -44,7 +50,13 @@ class Simplifier:
         simple = self.simple
         nodes = ordered(roots, lambda node: () if node in simple else node.sources)
         uses = Counter(source for node in nodes if node not in simple for source in node.sources)
+        picks: dict[Node, list[Node]] = defaultdict(list)
+        for node in (node for node in nodes if node.is_a(RESULT, EVERY) and node not in simple):
+            picks[node.inputs[0]].append(node)
         for node in nodes:
+            if node in picks:
+                simple.update(zip(picks[node], simplify_control(self, node, picks[node])))
+                continue
             if node not in simple:
                 result = simple[node] = self._simplify(node)
                 simple[result] = result
@@ -54,11 +66,22 @@ class Simplifier:
         return [simple[root] for root in roots]
 
     def results(self, roots: Sequence[Node]) -> list[Node]:
-        """For each root, a computed node of its own that holds the root's elements in order."""
+        return self.own_nodes(self.simplified(roots), lambda node: True)
+
+    @contextmanager
+    def sharing_nothing(self) -> Iterator[None]:
+        """For a branch, whose values exist only if it is taken."""
+        outer, self._shared = self._shared, {}
+        yield
+        self._shared = outer
+
+    def own_nodes(self, nodes: Sequence[Node], may_serve: Callable[[Node], bool]) -> list[Node]:
+        """For each, a computed node of its own that holds its elements in order, and can be put anywhere."""
         claimed: dict[Node, None] = {}
-        for node in self.simplified(roots):
+        for node in nodes:
             view = self.views[node]
-            usable = view.is_whole and view.base.kind is not Kind.LEAF and view.base not in claimed
+            is_free = view.base.kind is not Kind.LEAF and view.base not in claimed and may_serve(view.base)
+            usable = view.is_whole and is_free
             claimed[view.base if usable else copy(node)] = None
         return list(claimed)
 

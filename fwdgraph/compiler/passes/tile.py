@@ -13,6 +13,8 @@ from fwdgraph.graph.rows import role_of
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, RowRole
 from fwdgraph.ir.sizes import Name
+from fwdgraph.ir.subgraph import subgraphs_of
+from fwdgraph.ops.control_primitives import RESULT
 
 
 class Stage(NamedTuple):
@@ -34,8 +36,19 @@ class Tiling:
         self.stage: dict[Node, Stage] = {}
         self.accumulated: set[Node] = set()
         self.rows_stay_apart = batch is not None
+        roles = {node: RowRole.NONE if batch is None else role_of(node, batch) for node in nodes}
         for node in nodes:
-            self._place(node, RowRole.NONE if batch is None else role_of(node, batch))
+            if node.operation is RESULT and roles[node] is RowRole.MIXES:  # such as a count of the steps
+                roles[node.inputs[0]] = RowRole.MIXES
+        for node in nodes:
+            self._place(node, roles[node.inputs[0] if node.operation is RESULT else node])
+            self._place_inside(node)
+
+    def _place_inside(self, control: Node) -> None:
+        """A loop or a branch is tiled as a whole, or not at all."""
+        for node in (node for subgraph in subgraphs_of(control) for node in subgraph.computed):
+            self.stage[node] = self.stage[control]
+            self._place_inside(node)
 
     def _place(self, node: Node, role: RowRole) -> None:
         earliest = max(map(self._ready_in, node.inputs), default=Stage())

@@ -49,7 +49,7 @@ class View(NamedTuple):
     @property
     def is_whole(self) -> bool:
         everything = product(self.shape) == product(self.base.shape)
-        return everything and merged_axes(self.shape, [self.strides])[1][0] in ([], [1])
+        return everything and self.offset == 0 and merged_axes(self.shape, [self.strides])[1][0] in ([], [1])
 
     @property
     def is_transposed(self) -> bool:

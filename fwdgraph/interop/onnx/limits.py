@@ -10,6 +10,7 @@ from fwdgraph.ir.sizes import product, resolve
 
 FOLDED_ELEMENTS = 2**25
 INNER_NODES = 200_000
+MAX_STEPS = 4096  # of a loop that must be unrolled, and the tensors in a sequence
 _SHAPE_SIZED = 64
 
 

@@ -123,7 +123,7 @@ class _Reader:
         if "operands" in options:
             options.update(zip(options.pop("operands"), inputs, strict=True))
             inputs = ()
-        if op not in ("gru", "lstm"):
+        if op not in ("rnn", "gru", "lstm"):
             return BUILDERS[op](*inputs, **options)
         result = RESULTS.index(options.pop("result"))
         call = (op, inputs, current_scope.get(), *options.items())

@@ -26,10 +26,9 @@ def gates(stacked: Node, order: str) -> dict[str, Node]:
     return {gate: strided_slice(stacked, -1, at * width, 1, width) for at, gate in enumerate(order)}
 
 
-def rnn_cell(weight_hh: Node, activation: Activation = tanh) -> Cell:
-    """Both biases belong in `from_input`."""
+def rnn_cell(weight_hh: Node, bias_hh: Node | None, activation: Activation = tanh) -> Cell:
     weight = weight_hh.T
-    return lambda from_input, h: (activation(from_input + h @ weight),)
+    return lambda from_input, h: (activation(from_input + affine(h @ weight, None, bias_hh)),)
 
 
 def gru_cell(

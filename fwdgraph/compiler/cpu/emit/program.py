@@ -14,28 +14,34 @@ from fwdgraph.compiler.cpu.emit.gemm import emit_dense_gemm
 from fwdgraph.compiler.cpu.emit.loops import emit_loop
 from fwdgraph.compiler.cpu.emit.sparse import emit_sparse_gemm
 from fwdgraph.compiler.cpu.emit.transpose import emit_transpose
-from fwdgraph.compiler.cpu.emit.values import INT32, POINTER, Code, Value, Variable
+from fwdgraph.compiler.cpu.emit.values import BYTE, INT32, POINTER, Code, Value, Variable
+from fwdgraph.compiler.estimates import estimate
 from fwdgraph.compiler.kernels import Gemm, Kernel, Loop, can_fail, sizes_in
 from fwdgraph.compiler.plan import (
     ALIGNMENT,
     FULL_TILE,
     MOST_TILE_BYTES,
+    Address,
     Call,
     Check,
     For,
+    If,
     Plan,
     Role,
     Statement,
+    While,
+    leaves,
 )
 from fwdgraph.compiler.schedules import GemmSchedule, LoopSchedule, Schedule, TransposeSchedule
 from fwdgraph.compiler.target import Target
 from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
-from fwdgraph.ir.sizes import Name, Size, evaluate, free_names
+from fwdgraph.ir.sizes import Name, Size, evaluate, free_names, product
 
 Sizes = Mapping[Any, Value]
 
 _FLUSH_SUBNORMALS = 0x8040  # the FTZ and DAZ bits of the x86 register MXCSR
 _FLUSHING = '"denormal-fp-math"="preserve-sign,preserve-sign"'  # or LLVM may turn x == 0 into a test of bits
+_WORK_BETWEEN_SIGNALS = 2e8
 _CALLS_PER_FUNCTION = 100  # LLVM takes more than linear time over a long function
 
 
@@ -137,35 +143,44 @@ class _Statements:
                     self._calls(members[start : start + _CALLS_PER_FUNCTION], sizes)
             else:
                 for statement in members:
-                    self._for(statement, sizes) if isinstance(statement, For) else self._check(
-                        statement, sizes
-                    )
+                    self._control(statement, sizes)
 
-    def _check(self, check: Check, sizes: Sizes) -> None:
-        for margin in check.margins:
-            self._code.return_unless(self._code.index(size_of(margin, sizes)) >= 0, self._failure)
-
-    def _for(self, loop: For[Call], sizes: Sizes) -> None:
+    def _control(self, statement: Statement, sizes: Sizes) -> None:
         code = self._code
-        extent, step = size_of(loop.extent, sizes), size_of(loop.step, sizes)
-        for start in code.range(0, extent, step):
-            length = code.smaller(extent - start, step)
-            self._statements(
-                loop.body, {**sizes, loop.start: code.index(start), loop.length: code.index(length)}
-            )
+        match statement:
+            case Check(margins):
+                for margin in margins:
+                    code.return_unless(code.index(size_of(margin, sizes)) >= 0, self._failure)
+            case For(extent, step, start, length, body):
+                count, stride = size_of(extent, sizes), size_of(step, sizes)
+                for first in code.range(0, count, stride):
+                    part = {length: code.index(code.smaller(count - first, stride))} if length else {}
+                    self._statements(body, {**sizes, start: code.index(first), **part})
+            case If(flag, expected, body):
+                with code.when(self._flag(flag, sizes).equals(expected)):
+                    self._statements(body, sizes)
+            case While(flag, body):
+                for steps in code.count_while(lambda: self._flag(flag, sizes)):
+                    self._statements(body, sizes)
+                    with code.when(((steps + 1) & _steps_between_signals(body) - 1).equals(0), likely=False):
+                        code.return_unless(~code.call("interrupted", BOOL), self._failure)
+
+    def _flag(self, address: Address, sizes: Sizes) -> Value:
+        return (
+            self._pointer(address, self._code.arguments[0], self._scratch_buffers, sizes).load(BYTE).to(BOOL)
+        )
+
+    def _pointer(self, address: Address, given: Value, scratch: Value, sizes: Sizes) -> Value:
+        buffer, offset = address
+        table, at = (scratch, buffer.number) if buffer.role is Role.SCRATCH else (given, self._places[buffer])
+        return table.at(at, POINTER).load(POINTER).at(size_of(offset, sizes))
 
     def _calls(self, calls: Sequence[Call], sizes: Sizes) -> None:
         name = self._module.get_unique_name("calls")
         code = _internal(self._module, name, [POINTER, POINTER] + [INT64] * len(sizes))
         (given, scratch), own_sizes = code.arguments[:2], dict(zip(sizes, code.arguments[2:]))
         for kernel, schedule, addresses in calls:
-            pointers = []
-            for buffer, offset in addresses:
-                table, at = (
-                    (scratch, buffer.number) if buffer.role is Role.SCRATCH else (given, self._places[buffer])
-                )
-                start = table.at(at, POINTER).load(POINTER)
-                pointers.append(start.at(size_of(offset, own_sizes)))
+            pointers = [self._pointer(address, given, scratch, own_sizes) for address in addresses]
             needed = (own_sizes[each] for each in _names_in(kernel))
             failed = code.call(self._kernel_names[kernel, schedule], BOOL, *pointers, *needed)
             if can_fail(kernel):
@@ -174,6 +189,12 @@ class _Statements:
 
         failed = self._code.call(name, BOOL, self._code.arguments[0], self._scratch_buffers, *sizes.values())
         self._code.return_unless(~failed, self._failure)
+
+
+def _steps_between_signals(body: Sequence[Statement]) -> int:
+    """A power of two, with which a loop that never ends looks for Ctrl-C every few milliseconds."""
+    work = sum(1000 + estimate(product(call.kernel.extents)) for call in leaves(body))
+    return 1 << int(_WORK_BETWEEN_SIGNALS / work).bit_length()
 
 
 def _emit_run(module: Any, flush: bool) -> None:

@@ -325,6 +325,9 @@ class Code:
             self.index(start), lambda counter: counter < stop, lambda counter: counter + step
         )
 
+    def count_while(self, goes_on: Callable[[], Value]) -> Iterator[Value]:
+        yield from self._loop(self.index(0), lambda counter: goes_on(), lambda counter: counter + 1)
+
     def set_bits(self, mask: Value) -> Iterator[Value]:
         """The position of each bit that is set, from the lowest."""
         for left in self._loop(mask, lambda left: left.to(BOOL), lambda left: left & (left - 1)):

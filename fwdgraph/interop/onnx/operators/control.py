@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 
 from fwdgraph.errors import ShapeError
+from fwdgraph.interop.onnx.limits import MAX_STEPS
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Value, as_node, require
 from fwdgraph.ir.arrays import INT64, Array
-from fwdgraph.ops.layers.recurrent import MAX_STEPS
 from fwdgraph.ops.slices import stack
 
 

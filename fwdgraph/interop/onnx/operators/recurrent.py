@@ -16,7 +16,7 @@ from fwdgraph.ops.core import sigmoid
 from fwdgraph.ops.elementwise import tanh, where
 from fwdgraph.ops.layers.cells import Activation, Cell, gates, gru_cell, lstm_cell, rnn_cell
 from fwdgraph.ops.layers.normalization import affine
-from fwdgraph.ops.layers.recurrent import unroll
+from fwdgraph.ops.layers.recurrent import recur
 from fwdgraph.ops.leaves import scalar
 from fwdgraph.ops.movement import broadcast_to, swap_first_axes, transpose
 from fwdgraph.ops.slices import stack
@@ -100,7 +100,7 @@ class Layer(NamedTuple):
         state = tuple(broadcast_to(each, shape) for each in starts)
         from_inputs = affine(x @ self.w[way].T, None, bias)
         reverse = way == 1 or self.direction == "reverse"
-        output, state = unroll(cell, from_inputs, state, reverse, self.lengths)
+        output, state = recur(cell, from_inputs, state, reverse, self.lengths)
         if self.lengths is not None:
             state = tuple(where(self.lengths[:, None] > 0, each, 0) for each in state)
         return [output, *state]
@@ -135,7 +135,7 @@ def rnn(
 
     def prepare(way: int) -> tuple[Node | None, Cell]:
         bias, _ = _biases(b, way)
-        return bias, rnn_cell(r[way], functions[way])
+        return bias, rnn_cell(r[way], None, functions[way])
 
     return Layer(x, w, r, sequence_lens, (initial_h,), direction, layout, hidden_size).run(prepare)
 

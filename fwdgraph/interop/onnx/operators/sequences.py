@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
+from fwdgraph.interop.onnx.limits import MAX_STEPS
 from fwdgraph.interop.onnx.operators import shaping
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, Tensors, Value, as_node, as_sizes
 from fwdgraph.ir.node import Node
 from fwdgraph.ops.checks import fixed, listed
-from fwdgraph.ops.layers.recurrent import MAX_STEPS
 
 
 @rule("SplitToSequence")
