@@ -72,6 +72,7 @@ from fwdgraph.ops.leaves import constant, input, parameter
 from fwdgraph.ops.losses import *  # noqa: F403
 from fwdgraph.ops.movement import broadcast_to, reshape, transpose
 from fwdgraph.ops.padding import pad
+from fwdgraph.ops.ranges import arange
 from fwdgraph.ops.reductions import argmax, max, mean, min, sum
 from fwdgraph.ops.slices import concatenate
 
@@ -121,6 +122,7 @@ __all__ = [
     "scope", "sin", "sqrt", "stop_gradient", "subtract", "sum", "take", "tanh", "to_numba", "trace",
     "transpose", "where",
 ]  # fmt: skip
+__all__ += ["arange"]
 __all__ += activations.__all__
 __all__ += core.__all__
 __all__ += layers.__all__

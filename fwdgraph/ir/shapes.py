@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Any, TypeAlias
 
 from fwdgraph.errors import ShapeError
-from fwdgraph.ir.sizes import Size, as_size, product, quotient
+from fwdgraph.ir.sizes import Size, as_size, may_be_equal, product, quotient
 
 Shape: TypeAlias = tuple[Size, ...]
 
@@ -41,6 +41,11 @@ def as_shape(shape: Any, smallest: int = 0) -> Shape:
     if any(isinstance(size, int) and size < smallest for size in checked):
         raise ShapeError(f"{shape!r} is not a shape; write a free size as a name such as 'batch'")
     return checked
+
+
+def may_be_same(a: Shape, b: Shape) -> bool:
+    """Whether the shapes are equal, or a call should decide. A literal 1 would broadcast unchecked."""
+    return len(a) == len(b) and all(x == y or (1 not in (x, y) and may_be_equal(x, y)) for x, y in zip(a, b))
 
 
 def broadcast(*shapes: Shape) -> Shape:

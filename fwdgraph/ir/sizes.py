@@ -12,12 +12,14 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from numbers import Integral
 from typing import Any, NoReturn, TypeAlias
 
 from fwdgraph.errors import DTypeError, ShapeError
 
 _LONGEST_TEXT = 10_000  # a few bytes of a file could ask for a polynomial of any length
+_MOST_TERMS_IN_A_PROOF = 16
 
 
 def _arithmetic(function: Callable[[Size, Size], Size]) -> Callable[[FreeSize, Size], Size]:
@@ -259,7 +261,44 @@ def upper_bound(size: Size) -> Size:
 
 def is_nonnegative(size: Size) -> bool:
     """Whether that is evident for every value of the names."""
-    return size >= 0 if isinstance(size, int) else min(terms_of(size).values()) > 0
+    return size >= 0 if isinstance(size, int) else _is_nonnegative(size)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_nonnegative(size: FreeSize) -> bool:
+    terms = terms_of(size)
+    if min(terms.values()) > 0:
+        return True
+    for monomial, number in terms.items() if len(terms) <= _MOST_TERMS_IN_A_PROOF else ():
+        match monomial:
+            case (Floor(numerator, int(by)),):  # by * (a // by) lies between a - by + 1 and a
+                rest = size - _canonical({monomial: number})
+                least = by * rest + number * (numerator - (by - 1) * (number > 0))
+                return is_nonnegative(least + by - 1)
+    return False
+
+
+def magnitude(size: Size) -> int:
+    """A bound on every number that turns up in working out the size, where each name is 1."""
+    return int(evaluate(size, lambda name: 1, abs, max))
+
+
+def steps_between(start: Size, stop: Size, step: int) -> Size:
+    """The length of `range(start, stop, step)`, or less than 0 if `stop` lies far on the wrong side."""
+    return (stop - start + step - (1 if step > 0 else -1)) // step
+
+
+def scaled(size: Size, factor: float) -> Size:
+    """`size * factor`, rounded down."""
+    fraction = as_fraction(factor)
+    return size * fraction.numerator // fraction.denominator
+
+
+def as_fraction(number: float) -> Fraction:
+    """The simple fraction that a float stands for, such as 1/3 for 0.33333334."""
+    exact = Fraction(float(number))
+    simple = exact.limit_denominator(10_000)
+    return simple if abs(simple - exact) <= abs(exact) / 2**23 else exact.limit_denominator(2**30)
 
 
 def is_plain_product(size: Size) -> bool:

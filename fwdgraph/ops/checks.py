@@ -6,8 +6,8 @@ from typing import Any
 
 from fwdgraph.errors import GraphError, ShapeError
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.shapes import Shape, show
-from fwdgraph.ir.sizes import Size
+from fwdgraph.ir.shapes import Shape, may_be_same, show
+from fwdgraph.ir.sizes import FreeSize, Size, as_size
 
 LISTED_POSITIONS = 2**20
 
@@ -26,8 +26,9 @@ def listed(count: int, limit: int = LISTED_POSITIONS) -> int:
 
 
 def require_shape(shape: Shape, **nodes: Node | None) -> None:
+    """Sizes that may be equal pass. The op that combines them has a call check them."""
     for what, node in nodes.items():
-        if node is not None and node.shape != shape:
+        if node is not None and not may_be_same(node.shape, shape):
             raise ShapeError(f"{what} must have shape {show(shape)}, got {show(node.shape)}")
 
 
@@ -44,3 +45,11 @@ def ints_per_axis(option: Any, count: int, what: str, smallest: int) -> tuple[in
     if not all(isinstance(entry, int) and entry >= smallest for entry in entries):
         raise ShapeError(f"{what} must be made of ints from {smallest} up, got {option!r}")
     return entries
+
+
+def sizes_per_axis(option: Any, count: int, what: str, smallest: int) -> Shape:
+    """As `ints_per_axis`, but an entry may be a free size."""
+    entries = per_axis(option, count, what)
+    if not all(isinstance(x, FreeSize | str) or (isinstance(x, int) and x >= smallest) for x in entries):
+        raise ShapeError(f"{what} must be made of ints from {smallest} up, or of sizes, got {option!r}")
+    return tuple(map(as_size, entries))

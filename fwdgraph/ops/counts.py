@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any, TypeAlias
+
 import numpy as np
 
 from fwdgraph.ir.arrays import INT64, DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
 from fwdgraph.ir.sizes import Size, product
+from fwdgraph.ops.checks import listed
 from fwdgraph.ops.define import node_of, primitive
 from fwdgraph.ops.leaves import scalar
+
+Numbers: TypeAlias = Any
+"""Numbers or arrays where sizes are fixed, and nodes where they are free. NumPy's functions take both."""
 
 
 @primitive(Kind.LEAF, lambda size, dtype: np.asarray(size, dtype), None, called="size", sizes=("size",))
@@ -28,3 +34,11 @@ def count(*sizes: Size, dtype: DType) -> Node:
 def arange(size: Size) -> Node:
     """0, 1, ... size - 1."""
     return node_of("arange", [], (size,), INT64, size=size)
+
+
+def number(size: Size, dtype: DType = INT64) -> Numbers:
+    return size if isinstance(size, int) else free_size(size, dtype)
+
+
+def indices_below(size: Size) -> Numbers:
+    return np.arange(listed(size)) if isinstance(size, int) else arange(size)

@@ -13,6 +13,7 @@ from fwdgraph.ops.elementwise import to_dtype
 from fwdgraph.ops.gathering import positions
 from fwdgraph.ops.movement import broadcast_to, to_shape, transpose
 from fwdgraph.ops.reductions import sum
+from fwdgraph.ops.size_checks import matched_to
 
 Labels = list[Any]
 
@@ -46,11 +47,18 @@ def contract(terms: Sequence[Term], result: Labels) -> Node:
     for x, labels in terms:
         if not len(labels) == len(set(labels)) == x.ndim:
             raise ShapeError(f"each axis of shape {show(x.shape)} needs a subscript of its own")
+    terms = with_matched_sizes(terms)
     so_far = terms[0]
     for at, term in enumerate(terms[1:], 2):
         needed = {*result, *(label for later in terms[at:] for label in later.labels)}
         so_far = _pair(so_far, term, needed)
     return _arranged(so_far, [[label] for label in result])
+
+
+def with_matched_sizes(terms: Sequence[Term]) -> list[Term]:
+    """The terms with one size for each label, where their sizes may be equal."""
+    sizes = {label: size for term in terms for label, size in term.sizes.items() if size != 1}
+    return [Term(matched_to(x, tuple(sizes.get(each, 1) for each in labels)), labels) for x, labels in terms]
 
 
 def _pair(a: Term, b: Term, needed: set[Any]) -> Term:

@@ -18,6 +18,7 @@ from fwdgraph.ops.define import Indices, Operand, composite
 from fwdgraph.ops.elementwise import equal, to_dtype, where
 from fwdgraph.ops.leaves import CONSTANT, constant
 from fwdgraph.ops.movement import broadcast_to, full_like, reshape, to_shape
+from fwdgraph.ops.size_checks import provided
 from fwdgraph.ops.slices import strided_slice
 
 
@@ -81,8 +82,8 @@ def _corner(src: Node, shape: Shape) -> Node:
         raise ShapeError("src must be one number, or have as many axes as index")
     for axis, size in enumerate(shape, -len(shape)):
         if size != src.shape[axis]:
-            if fixed(size) > fixed(src.shape[axis]):
-                raise ShapeError(f"src must be at least as large as index, {show(shape)}")
+            cause = f"src must be at least as large as index, {show(shape)}"
+            src = provided(src, size, src.shape[axis], cause)
             src = strided_slice(src, axis, 0, 1, size)
     return src
 

@@ -12,7 +12,6 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, RowRole
 from fwdgraph.ir.shapes import Shape, from_end, replace_axis
 from fwdgraph.ir.sizes import Size, product
-from fwdgraph.ops.counts import arange
 from fwdgraph.ops.define import Indices, Operand, node_of, primitive
 from fwdgraph.ops.leaves import CONSTANT
 from fwdgraph.ops.movement import to_shape
@@ -62,11 +61,6 @@ def take(x: Operand, indices: Indices, axis: int | None = None, *, name: str | N
 def take_checked(x: Node, indices: Node, axis: int) -> Node:
     """`take`, for indices that are known to lie inside the axis, which counts from the end."""
     return node_of("take", [x, indices], replace_axis(x.shape, axis, *indices.shape), x.dtype, axis=axis)
-
-
-def flipped(x: Node, axis: int) -> Node:
-    """`x` in reverse order along an axis, which may be free."""
-    return take(x, -1 - arange(x.shape[axis]), axis)
 
 
 def _scattered_shape(updates: Shape, index_axes: int, axis: int, length: Size) -> Shape:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.shapes import show
+from fwdgraph.ir.shapes import may_be_same, show
 from fwdgraph.ops.activations import log_softmax, softplus
 from fwdgraph.ops.counts import arange, count
 from fwdgraph.ops.define import Indices, Operand, composite
@@ -12,12 +12,13 @@ from fwdgraph.ops.elementwise import equal, promoted, to_dtype, to_float, where
 from fwdgraph.ops.indexing import check_indices
 from fwdgraph.ops.movement import reshape
 from fwdgraph.ops.reductions import mean, sum
+from fwdgraph.ops.size_checks import with_shape
 
 __all__ = ["binary_cross_entropy", "cross_entropy", "mse"]
 
 
 def _paired(prediction: Node, target: Node) -> list[Node]:
-    if prediction.shape != target.shape:  # broadcasting would compare every row with every other
+    if not may_be_same(prediction.shape, target.shape):  # broadcasting would pair every row with every other
         raise ShapeError("the prediction and the target must have the same shape")
     prediction = to_float(prediction)
     return promoted([prediction, target if target.dtype.kind == "f" else to_dtype(target, prediction.dtype)])
@@ -44,10 +45,10 @@ def cross_entropy(logits: Operand, labels: Indices, *, name: str | None = None) 
     """
     log_probabilities = log_softmax(logits)
     rows, classes = logits.shape[:-1], logits.shape[-1]
-    if labels.dtype.kind == "f" and labels.shape == logits.shape:
+    if labels.dtype.kind == "f" and may_be_same(labels.shape, logits.shape):
         costs = _weighted(labels, -log_probabilities)
-    elif labels.shape == rows:
-        true_class = reshape(check_indices(labels, classes, wrap=False), (*rows, 1))
+    elif may_be_same(labels.shape, rows):
+        true_class = reshape(check_indices(with_shape(labels, rows), classes, wrap=False), (*rows, 1))
         costs = where(equal(true_class, arange(classes)), -log_probabilities, 0)
     else:
         raise ShapeError(f"expected integer labels {show(rows)}, or float probabilities {show(logits.shape)}")

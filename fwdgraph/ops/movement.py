@@ -104,6 +104,13 @@ def tile(x: Node, repeats: Sequence[Size]) -> Node:
     return reshape(broadcast_to(spaced, [each for pair in pairs for each in pair]), list(map(product, pairs)))
 
 
+def repeat(x: Node, repeats: Sequence[Size]) -> Node:
+    """`x` with each element repeated, as often along each axis as `repeats` says."""
+    pairs = [(size,) if times == 1 else (size, times) for size, times in zip(x.shape, repeats)]
+    spaced = reshape(x, [each for pair in pairs for each in (pair[0], 1)[: len(pair)]])
+    return reshape(broadcast_to(spaced, [each for pair in pairs for each in pair]), list(map(product, pairs)))
+
+
 def full_like(x: Node, value: float) -> Node:
     number = scalar(value, x.dtype)
     return broadcast_to(number, x.shape) if x.shape else number

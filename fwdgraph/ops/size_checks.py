@@ -8,14 +8,16 @@ from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, RowRole
 from fwdgraph.ir.requirements import Requirement
-from fwdgraph.ir.shapes import Shape, show
-from fwdgraph.ir.sizes import Polynomial, Size, may_be_equal
+from fwdgraph.ir.shapes import Shape, replace_axis, show
+from fwdgraph.ir.sizes import Polynomial, Size, is_nonnegative, may_be_equal
 from fwdgraph.ops.define import Operand, node_of, primitive
 
 
-def _equalities(node: Node) -> list[Requirement]:
+def _requirements(node: Node) -> list[Requirement]:
     pairs = [*zip(node.inputs[0].shape, node.shape), node.attrs["equal"]]
-    return [Requirement(a, b, "two sizes differ", exact=True) for a, b in pairs if a != b]
+    low, high = node.attrs["ordered"]
+    equalities = [Requirement(a, b, "two sizes differ", exact=True) for a, b in pairs if a != b]
+    return [*equalities, Requirement(low, high, node.attrs["cause"])]
 
 
 def _rows(node: Node, position: int, axis: int, rows: Size) -> int | RowRole:
@@ -24,18 +26,34 @@ def _rows(node: Node, position: int, axis: int, rows: Size) -> int | RowRole:
 
 @primitive(
     Kind.MOVEMENT,
-    lambda x, shape, equal: x,
-    lambda g, y, x, shape, equal: with_shape(g, x.shape),
-    sizes=("shape", "equal"),
+    lambda x, **checks: x,
+    lambda g, y, x, **checks: with_shape(g, x.shape),
+    sizes=("shape", "equal", "ordered"),
     rows=_rows,
-    requires=_equalities,
+    requires=_requirements,
     is_view=True,
 )
-def check_shape(x: Operand, shape: Shape, equal: tuple[Size, Size] = (0, 0)) -> Node:
-    """`x`, in a call where it has this shape and the two further sizes are `equal`. Any other is an error."""
+def check_shape(
+    x: Operand, shape: Shape, equal: Shape = (0, 0), ordered: Shape = (0, 0), cause: str = ""
+) -> Node:
+    """`x`, in a call where it has this shape, two further sizes are `equal`, and two are `ordered`.
+
+    Any other call is an error. `cause` says what is wrong if the first of `ordered` exceeds the second.
+    """
     if len(shape) != x.ndim:
         raise ShapeError(f"it does not have the shape {show(shape)}")
-    return node_of("check_shape", [x], shape, x.dtype, shape=shape, equal=equal)
+    return node_of("check_shape", [x], shape, x.dtype, shape=shape, equal=equal, ordered=ordered, cause=cause)
+
+
+def provided(x: Node, low: Size, high: Size, cause: str) -> Node:
+    """`x`, provided that `low <= high`."""
+    if isinstance(margin := high - low, int) and margin < 0:
+        raise ShapeError(cause)
+    return x if is_nonnegative(margin) else check_shape(x, x.shape, ordered=(low, high), cause=cause)
+
+
+def with_size(x: Node, axis: int, size: Size) -> Node:
+    return with_shape(x, replace_axis(x.shape, axis, size))
 
 
 def with_shape(x: Node, shape: Shape) -> Node:

@@ -16,7 +16,7 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, RowRole
 from fwdgraph.ir.requirements import Requirement
 from fwdgraph.ir.shapes import from_end, replace_axis
-from fwdgraph.ir.sizes import Size
+from fwdgraph.ir.sizes import Size, free_names
 from fwdgraph.ops.define import Operand, node_of, primitive
 from fwdgraph.ops.elementwise import promoted
 from fwdgraph.ops.movement import reshape
@@ -36,6 +36,11 @@ def _lies_inside(node: Node, part: Node, whole: Node) -> list[Requirement]:
     return [Requirement(0, first, cause), Requirement(last + 1, whole.shape[axis], cause)]
 
 
+def _slice_rows(node: Node, position: int, axis: int, rows: Size) -> int | RowRole:
+    moves_rows = axis == node.attrs["axis"] or rows in free_names([node.attrs["start"]])
+    return RowRole.MIXES if moves_rows else axis
+
+
 def _slice(x: Array, axis: int, start: int, step: int, length: int) -> Any:
     return x[_places(axis, start, step, length)]
 
@@ -50,6 +55,7 @@ def _slice_gradient(g: Node, y: Node, x: Node, axis: int, start: Size, step: int
     _slice_gradient,
     called="slice",
     sizes=("start", "length"),
+    rows=_slice_rows,
     requires=lambda node: _lies_inside(node, node, node.inputs[0]),
     is_view=True,
 )
@@ -75,6 +81,7 @@ def _unslice_gradient(g: Node, y: Node, x: Node, axis: int, start: Size, step: i
     _unslice,
     _unslice_gradient,
     sizes=("start", "length"),
+    rows=_slice_rows,
     requires=lambda node: _lies_inside(node, node.inputs[0], node),
     adds_terms=True,
 )

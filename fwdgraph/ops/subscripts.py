@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +12,12 @@ from fwdgraph.errors import DTypeError, ShapeError
 from fwdgraph.ir.arrays import BOOL, INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import from_end, replace_axis
-from fwdgraph.ir.sizes import product
+from fwdgraph.ir.sizes import FreeSize, Size, is_nonnegative, product, steps_between
 from fwdgraph.ops.counts import count
 from fwdgraph.ops.define import Indices, Operand, composite
-from fwdgraph.ops.indexing import check_indices, flipped, take, take_checked, wrapped
+from fwdgraph.ops.indexing import check_indices, take_checked, wrapped
 from fwdgraph.ops.movement import reshape, to_shape, transpose
+from fwdgraph.ops.size_checks import provided
 from fwdgraph.ops.slices import strided_slice
 from fwdgraph.ops.traced import traceable
 
@@ -30,7 +32,7 @@ class Key(str):
 
 @traceable
 def subscript(x: Node, key: Any) -> Node:
-    """`x[key]`, with ints, slices, None, `...`, integer arrays and integer nodes."""
+    """`x[key]`, with ints, sizes, slices, None, `...`, integer arrays and integer nodes."""
     items = [_plain(item) for item in (key if isinstance(key, tuple) else (key,))]
     arrays = [item for item in items if _is_array(item)]
     text = Key(", ".join(map(_spelled, items)))
@@ -42,11 +44,11 @@ def subscript(x: Node, key: Any) -> Node:
 def index(x: Operand, arrays: Sequence[Indices], key: Key) -> Node:
     """`x[key]`, with the arrays of the key as operands."""
     remaining = iter(arrays)
-    return _index(x, [next(remaining) if isinstance(item, str) else item for item in key.items])
+    return _index(x, [next(remaining) if _is_array(item) else item for item in key.items])
 
 
 def _is_array(item: Any) -> bool:
-    return not (item is None or item is ... or isinstance(item, slice | int))
+    return not (item is None or item is ... or isinstance(item, slice | int | FreeSize))
 
 
 def index_along(x: Node, axis: int, item: Any) -> Node:
@@ -64,11 +66,11 @@ def _spelled(item: Any) -> str:
     if isinstance(item, slice):
         parts = ["" if part is None else str(part) for part in (item.start, item.stop, item.step)]
         return ":".join(parts if parts[2] else parts[:2])
-    return "..." if item is ... else str(item) if item is None or isinstance(item, int) else _ARRAY
+    return "..." if item is ... else str(item) if not _is_array(item) else _ARRAY
 
 
 def _index(x: Node, items: list[Any]) -> Node:
-    picking = [at for at, item in enumerate(items) if isinstance(item, int | Node)]
+    picking = [at for at, item in enumerate(items) if isinstance(item, int | FreeSize | Node)]
     adjacent = not picking or picking[-1] - picking[0] == len(picking) - 1
     spare = x.ndim - sum(item is not None and item is not ... for item in items)
     if spare < 0 or items.count(...) > 1:
@@ -82,7 +84,7 @@ def _index(x: Node, items: list[Any]) -> Node:
     any_array = any(isinstance(item, Node) for item in items)
     for axis, item in enumerate(items, -len(items)):
         if isinstance(item, slice):
-            x = _sliced(x, axis, item)
+            x = sliced(x, axis, item)
         elif item is not None and any_array:
             arrays[axis + len(items)] = item if isinstance(item, Node) else count(item, dtype=INT64)
         elif item is not None:
@@ -90,27 +92,47 @@ def _index(x: Node, items: list[Any]) -> Node:
     return _gathered(x, arrays, adjacent) if arrays else x
 
 
-def _sliced(x: Node, axis: int, part: slice) -> Node:
-    size = x.shape[axis]
+def sliced(x: Node, axis: int, part: slice) -> Node:
+    """A view of part of an axis. With free sizes, a call is an error where NumPy would shorten the slice."""
+    size, ends = x.shape[axis], (part.start, part.stop)
     if part.start in (None, 0) and part.stop is None and part.step in (None, 1):
         return x
-    if not isinstance(size, int):
-        if part == slice(None, None, -1):
-            return flipped(x, axis)
-        raise ShapeError(f"a slice of the free size {size} has no known length; use fg.take")
     try:
-        positions = range(size)[part]
+        if isinstance(size, int) and not any(isinstance(end, FreeSize) for end in ends):
+            kept = range(size)[part]
+            return strided_slice(x, axis, kept[0] if kept else 0, kept.step if kept[1:] else 1, len(kept))
+        step = range(1)[:: part.step].step
+        bounds = [end if end is None or isinstance(end, FreeSize) else operator.index(end) for end in ends]
     except (TypeError, ValueError) as error:
         raise ShapeError(str(error)) from None
-    step = positions.step if len(positions) > 1 else 1
-    return strided_slice(x, axis, positions.start if positions else 0, step, len(positions))
+    start, stop = (0, size) if step > 0 else (size - 1, -1)
+    if bounds[0] is not None:
+        x, start = _located(x, size, bounds[0])
+    if bounds[1] is not None:
+        x, stop = _located(x, size, bounds[1])
+    length = steps_between(start, stop, step)
+    if is_nonnegative(-length):
+        start, length = 0, 0
+    return strided_slice(x, axis, start, step, length)
 
 
-def _picked(x: Node, axis: int, position: int) -> Node:
+def flipped(x: Node, axis: int) -> Node:
+    return sliced(x, from_end(axis, x.ndim), slice(None, None, -1))
+
+
+def _located(x: Node, size: Size, index: Size) -> tuple[Node, Size]:
+    """The place that an index means. A free one counts from the same end in every call, which `x` checks."""
+    if index != 0 and is_nonnegative(-index):
+        return provided(x, index, -1, "an index that counts from the end must be negative"), size + index
+    return provided(x, 0, index, "an index that counts from the start cannot be negative"), index
+
+
+def _picked(x: Node, axis: int, position: Size) -> Node:
     size = x.shape[axis]
-    if not isinstance(size, int):
-        return take(x, position, axis)
-    start = int(wrapped(np.asarray(position), size, wrap=True))
+    if isinstance(size, int) and isinstance(position, int):
+        start: Size = int(wrapped(np.asarray(position), size, wrap=True))
+    else:
+        x, start = _located(x, size, position)
     return reshape(strided_slice(x, axis, start, 1, 1), replace_axis(x.shape, axis))
 
 

@@ -20,7 +20,7 @@ APPROXIMATED = {"exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "er
 
 
 class Refused(Exception):
-    """The feeds have no result: an index is out of range, or an empty axis has no largest element."""
+    """The feeds have no result: an index is out of range, a size does not fit, or nothing is the largest."""
 
 
 class Bounded(NamedTuple):
@@ -86,13 +86,29 @@ def scattered(x, positions, axis, shape):
 
 def _patches(x, axis, size, step, dilation):
     first_places = np.arange(0, x.shape[axis] - dilation * (size - 1), step)
+    if not first_places.size:
+        raise Refused
     return np.take(x, first_places[:, None] + dilation * np.arange(size), axis)
+
+
+def places(start, step, count, length):
+    """An empty slice must not begin outside its axis either."""
+    ends = [start, start + step * (count - 1)][:: np.sign(step)]
+    if ends[0] < 0 or ends[1] >= length:
+        raise Refused
+    return start + step * np.arange(count)
 
 
 def _unslice(x, axis, start, step, length):
     shape = list(x.shape)
     shape[axis] = length
-    return scattered(x, start + step * np.arange(x.shape[axis]), axis, shape)
+    return scattered(x, places(start, step, x.shape[axis], length), axis, shape)
+
+
+def _check_shape(x, shape, equal, ordered, cause):
+    if x.shape != shape or equal[0] != equal[1] or ordered[0] > ordered[1]:
+        raise Refused
+    return x
 
 
 MOVES = {
@@ -100,9 +116,12 @@ MOVES = {
     "transpose": np.transpose,
     "broadcast_to": np.broadcast_to,
     "concatenate": lambda *parts, axis: np.concatenate(parts, axis),
-    "slice": lambda x, axis, start, step, length: np.take(x, start + step * np.arange(length), axis),
+    "slice": lambda x, axis, start, step, length: np.take(
+        x, places(start, step, length, x.shape[axis]), axis
+    ),
     "unslice": _unslice,
     "patches": _patches,
+    "check_shape": _check_shape,
 }
 
 
@@ -142,10 +161,12 @@ class Oracle(dict):
     def _computed(self, node):
         operands = [self[each] for each in node.inputs]
         attrs = dict(node.attrs)
-        if "shape" in attrs:
-            attrs["shape"] = tuple(resolve(size, self.sizes) for size in attrs["shape"])
+        for key in attrs.keys() & {"shape", "equal", "ordered"}:
+            attrs[key] = tuple(resolve(size, self.sizes) for size in attrs[key])
         for key in attrs.keys() & {"start", "length", "size"}:
             attrs[key] = resolve(attrs[key], self.sizes)
+        if any(resolve(size, self.sizes) < 0 for size in node.shape):
+            raise Refused
         if node.op in ("constant", "parameter"):
             return attrs["value"], 0
         if node.op in MOVES:

@@ -3,7 +3,7 @@
 import numpy as np
 
 import fwdgraph as fg
-from fwdgraph.ir.sizes import common_factor, free_names, product
+from fwdgraph.ir.sizes import common_factor, free_names, is_plain_product, product
 from fwdgraph.ops import activations
 from fwdgraph.ops.slices import patches
 
@@ -122,7 +122,10 @@ def reshape(e, x):
     atoms = []
     for size in x.shape:
         part = e.divisor(size)
-        atoms += [*free_names([size]), part, common_factor(size) // part]
+        is_plain = is_plain_product(size)
+        atoms += (
+            [*free_names([size]), part, common_factor(size) // part] if is_plain else [part, size // part]
+        )
     if e.chance(4):
         e.random.shuffle(atoms)
     cuts = sorted(e.random.randint(0, len(atoms)) for _ in range(e.pick([0, 1, 1, 2, 2, 3])))
@@ -141,11 +144,36 @@ def broadcast(e, x):
     return fg.broadcast_to(x, [e.pick(sizes)] * e.chance(2) + shape)
 
 
+def free_slice(e, size):
+    step = e.pick([1, 1, 1, 2, 3, -1, -2])
+    ends = [e.pick([None, None, 1, 2, -2, size // 2]), e.pick([None, None, -1, -2, 3, size - 1])]
+    return slice(*ends[:: np.sign(step)], step)
+
+
+@move(3)
+def along_a_free_axis(e, x):
+    axes = [axis for axis, size in enumerate(x.shape) if not isinstance(size, int)]
+    if not axes:
+        return None
+    axis, choice = e.pick(axes), e.random.randrange(5)
+    size, before = x.shape[axis], (slice(None),) * axis
+    if choice == 0:
+        return x[(*before, free_slice(e, size))]
+    if choice == 1:  # equal only where the size is even
+        return x[(*before, slice(None, None, 2))] * x[(*before, slice(1, None, 2))]
+    if choice == 2:
+        return np.concatenate([e.leaf(*x.shape[:axis], e.pick([1, 3, size]), *x.shape[axis + 1 :]), x], axis)
+    if choice == 3:
+        return np.moveaxis(x, axis, -1) + fg.arange(size)
+    lines = fg.reshape(np.moveaxis(x, axis, -1), (1, product(x.shape[:axis] + x.shape[axis + 1 :]), 1, size))
+    return e.pick([image_layer, image_layer, other_convolution, interpolate, pad])(e, lines)
+
+
 @move(4)
 def index(e, x):
     def item(size):
         if not isinstance(size, int):
-            return e.pick([slice(None)] * 5 + [slice(None, None, -1), 0, -1])
+            return e.pick([slice(None)] * 4 + [slice(None, None, -1), 0, -1, free_slice(e, size)])
         start, stop = (e.pick([None, e.random.randint(-size, size)]) for _ in range(2))
         part = slice(start, stop, e.pick([1, 1, 2, 3, -1, -2]))
         position = e.random.randint(-size, max(size - 1, 0))
@@ -253,13 +281,18 @@ def other_convolution(e, x):
 @move(1)
 def interpolate(e, x):
     mode = e.pick(["nearest", "nearest-exact", "bilinear", "bicubic"])
+    if e.chance(3):
+        return fg.interpolate(e.shaped(x, 4), scale_factor=e.pick([2, 1.5]), mode=mode)
     return fg.interpolate(e.shaped(x, 4), (e.pick([1, 2, 5]), e.pick([2, 3, 8])), mode=mode)
 
 
 @move(2)
 def image_layer(e, x):
     x, kernel = e.shaped(x, 4), (e.pick([1, 2, 3]), e.pick([1, 2, 3]))
-    options = {"stride": e.pick([1, 2, (2, 1)]), "padding": e.pick([0, (kernel[0] // 2, kernel[1] // 2)])}
+    options = {
+        "stride": e.pick([1, 2, (2, 1)]),
+        "padding": e.pick([0, "same", (kernel[0] // 2, kernel[1] // 2)]),
+    }
     if e.chance(2) or not isinstance(x.shape[1], int):
         return e.pick([fg.max_pool2d, fg.avg_pool2d])(x, kernel, ceil_mode=e.chance(3), **options)
     groups = e.divisor(x.shape[1]) if e.chance(2) else 1

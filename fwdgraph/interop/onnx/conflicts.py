@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import combinations
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.shapes import Shape
-from fwdgraph.ir.sizes import Name, Size, free_names, quotient
+from fwdgraph.ir.sizes import Name, Size, free_names, may_be_equal, quotient
 
 
 class SizeConflict(ShapeError):
@@ -19,15 +20,16 @@ class SizeConflict(ShapeError):
 
 
 def require_equal(a: Size, b: Size) -> None:
-    if a != b:
+    """Sizes that may be equal pass. The op that combines them has a call check them."""
+    if not may_be_equal(a, b):
         raise SizeConflict(f"the sizes {a} and {b} must be equal", a, b)
 
 
 def require_broadcast(*shapes: Shape) -> None:
     for axis in range(-max(map(len, shapes)), 0):
         sizes = [shape[axis] for shape in shapes if len(shape) >= -axis and shape[axis] != 1]
-        for size in sizes[1:]:
-            require_equal(sizes[0], size)
+        for a, b in combinations(dict.fromkeys(sizes), 2):
+            require_equal(a, b)
 
 
 def solutions(a: Size, b: Size) -> Iterator[tuple[Name, Size]]:

@@ -46,7 +46,7 @@ def recorded_graph(model: onnx.ModelProto, stored: Mapping[str, Array]) -> Graph
     if _RECORD not in marks or marks.get(_CHECKSUM) != _checksum(model, stored):
         return None
     record = json.loads(marks[_RECORD])
-    if record["version"] != saved.VERSION:
+    if record["version"] not in saved.VERSIONS:
         return None
     return read_graph(record, {key: stored[name] for key, name in record["tensors"].items()})
 

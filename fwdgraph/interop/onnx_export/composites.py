@@ -17,7 +17,7 @@ from fwdgraph.ops.activations import log_softmax
 from fwdgraph.ops.core import softmax
 from fwdgraph.ops.elementwise import clip
 from fwdgraph.ops.indexing import take
-from fwdgraph.ops.layers import avg_pool2d, max_pool2d
+from fwdgraph.ops.layers import avg_pool2d, conv1d, conv2d, conv3d, max_pool2d
 from fwdgraph.ops.layers.recurrent import RESULTS
 from fwdgraph.ops.layers.windows import Sweep, sweeps
 
@@ -157,11 +157,16 @@ def has_operator(node: Node) -> bool:
         return isinstance(node.attrs["axis"], int | np.integer)
     if node.is_a(clip):
         return [bound.shape for bound in node.inputs[1:]] == [(), ()]
-    if node.is_a(max_pool2d, avg_pool2d):
-        counts_padding = node.attrs.get("count_include_pad", False)
-        return all(
-            max(sweep.before, sweep.after + sweep.overhang) < sweep.size
-            and not (counts_padding and sweep.overhang)
-            for sweep in _sweeps(node)
-        )
+    if node.is_a(conv1d, conv2d, conv3d, max_pool2d, avg_pool2d):
+        return all(_has_attributes(node, sweep) for sweep in _sweeps(node))
     return True
+
+
+def _has_attributes(node: Node, sweep: Sweep) -> bool:
+    """Whether ONNX's attributes can say how this window is padded."""
+    if not (isinstance(sweep.before, int) and isinstance(sweep.after, int)):
+        return False
+    if not node.is_a(max_pool2d, avg_pool2d):
+        return True
+    counts_overhang = node.attrs.get("count_include_pad", False) and sweep.overhang
+    return max(sweep.before, sweep.after + sweep.overhang) < sweep.size and not counts_overhang

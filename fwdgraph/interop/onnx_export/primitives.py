@@ -13,11 +13,13 @@ from fwdgraph.ir.arrays import INT64, DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
 from fwdgraph.ir.shapes import replace_axis
-from fwdgraph.ir.sizes import product, resolve
+from fwdgraph.ir.sizes import Size, product
 from fwdgraph.ops import elementwise, reductions
 from fwdgraph.ops.slices import unslice
 
 Converter = Callable[..., str]
+
+_BEFORE_THE_START = int(np.iinfo(INT64).min)
 
 
 def operator(kind: str) -> Converter:
@@ -51,13 +53,18 @@ def _argmax(model: OnnxWriter, node: Node, x: str) -> str:
 
 def _slice(model: OnnxWriter, node: Node, x: str) -> str:
     axis, start, step = (node.attrs[key] for key in ("axis", "start", "step"))
-    length = node.shape[axis]
-    if isinstance(start, int) and isinstance(length, int):
-        stop = start + step * length
-        end = model.sizes([stop if stop >= 0 else int(np.iinfo(INT64).min)])
-    else:
-        end = model.op("Add", model.sizes([start]), model.sizes([length]))
-    return model.op("Slice", x, model.sizes([start]), end, model.sizes([axis]), model.sizes([step]))
+    size, length = node.inputs[0].shape[axis], node.shape[axis]
+
+    def part(x: str, *bounds: Size) -> str:
+        first, end, by = (model.sizes([each]) for each in bounds)
+        return model.op("Slice", x, first, end, model.sizes([axis]), by)
+
+    stop = start + step * length
+    if isinstance(stop, int) and isinstance(start, int):
+        return part(x, start, stop if stop >= 0 else _BEFORE_THE_START, step)
+    if step < 0:  # a free end may come to be negative, and would then count from the other side
+        x, start, step = part(x, -1, _BEFORE_THE_START, -1), size - 1 - start, -step
+    return x if (start, step, length) == (0, 1, size) else part(x, start, start + step * length, step)
 
 
 def _unslice(model: OnnxWriter, node: Node, x: str) -> str:
@@ -73,19 +80,29 @@ def _unslice(model: OnnxWriter, node: Node, x: str) -> str:
 
     if step == 1:
         return padded(start, size - start - count)
-    sources = np.full(size, count)  # every other place takes the one zero that is padded on
-    sources[start + step * np.arange(count)] = np.arange(count)
-    return model.op("Gather", padded(0, 1), sources, axis=axis)
+    offsets = model.op("Sub", model.range(size), model.scalar_size(start))
+    sources, zero = model.op("Div", offsets, np.int64(step)), model.scalar_size(count)
+    is_hit = model.op("Equal", model.op("Mul", sources, np.int64(step)), offsets)
+    is_inside = model.op("And", model.op("Less", np.int64(-1), sources), model.op("Less", sources, zero))
+    sources = model.op("Where", model.op("And", is_hit, is_inside), sources, zero)
+    return model.op(
+        "Gather", padded(0, 1), sources, axis=axis
+    )  # other places take the zero that is padded on
 
 
 def _patches(model: OnnxWriter, node: Node, x: str) -> str:
-    axis = node.attrs["axis"]
-    places, offsets = np.indices((resolve(node.shape[axis - 1], {}), node.attrs["size"]))
-    return model.op("Gather", x, places * node.attrs["step"] + offsets * node.attrs["dilation"], axis=axis)
+    axis, size, step, dilation = (node.attrs[key] for key in ("axis", "size", "step", "dilation"))
+    starts = model.op("Unsqueeze", model.range(node.shape[axis - 1], step), model.sizes([1]))
+    return model.op("Gather", x, model.op("Add", starts, np.arange(size, dtype=INT64) * dilation), axis=axis)
 
 
 def _arange(model: OnnxWriter, node: Node) -> str:
-    return model.op("Range", np.int64(0), model.scalar_size(node.attrs["size"]), np.int64(1))
+    return model.range(node.attrs["size"])
+
+
+def _check_shape(model: OnnxWriter, node: Node, x: str) -> str:
+    is_same = node.shape == node.inputs[0].shape
+    return x if is_same else model.op("Reshape", x, model.sizes(node.shape), allowzero=1)
 
 
 def _check_indices(model: OnnxWriter, node: Node, indices: str) -> str:
@@ -140,6 +157,7 @@ PRIMITIVES: dict[str, Converter] = {
     "transpose": lambda model, node, x: model.op("Transpose", x, perm=node.attrs["axes"]) if node.ndim else x,
     "broadcast_to": lambda model, node, x: model.op("Expand", x, model.sizes(node.shape)),
     "concatenate": lambda model, node, *parts: model.op("Concat", *parts, axis=node.attrs["axis"]),
+    "check_shape": _check_shape,
     "slice": _slice,
     "unslice": _unslice,
     "patches": _patches,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from fwdgraph.errors import ModelError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import INT64, Array, DType
 from fwdgraph.ir.shapes import Shape
-from fwdgraph.ir.sizes import Size, free_names, terms_of
+from fwdgraph.ir.sizes import Name, Size, evaluate
 
 MAX_WEIGHT_BYTES = 2 * 10**9  # a protobuf message ends at 2 GiB
 
@@ -30,6 +31,7 @@ class OnnxWriter:
         self._taken = set(map(graph.name_of, graph.nodes))
         self._counts: Counter[str] = Counter()
         self._weight_bytes = 0
+        self._sizes: dict[Size, str] = {}
         self._name, self._first = "", 0
         self._axis_with: dict[Size, tuple[str, int]] = {
             size: (graph.name_of(node), axis) for node in graph.inputs for axis, size in enumerate(node.shape)
@@ -84,18 +86,23 @@ class OnnxWriter:
         return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=0)
 
     def _size(self, size: Size) -> str:
-        if isinstance(size, int):
-            return self.sizes([size])
-        if isinstance(size, str):
-            value, axis = self._axis_with[size]
-            return self.op("Shape", value, start=axis, end=axis + 1)
-        result = self.sizes([*terms_of(size).values()])
-        for name in free_names([size]):
-            result = self.op("Mul", result, self._size(name))
-        return result
+        if size not in self._sizes:
+            self._sizes[size] = evaluate(size, self._axis, self._number, _Vector.floor).value
+        return self._sizes[size]
+
+    def _axis(self, name: Name) -> _Vector:
+        value, axis = self._axis_with[name]
+        return _Vector(self, self.op("Shape", value, start=axis, end=axis + 1))
+
+    def _number(self, number: int) -> _Vector:
+        return _Vector(self, self.constant(np.array([number], INT64)), number)
 
     def scalar_size(self, size: Size) -> Any:
         return np.int64(size) if isinstance(size, int) else self.op("Squeeze", self._size(size))
+
+    def range(self, count: Size, step: int = 1) -> str:
+        """The first `count` multiples of `step`."""
+        return self.op("Range", np.int64(0), self.scalar_size(count * step), np.int64(step))
 
     def reshape(self, value: str, shape: Shape) -> str:
         if sum(not isinstance(size, int) for size in shape) == 1 and 0 not in shape:
@@ -103,6 +110,32 @@ class OnnxWriter:
         return self.op(
             "Reshape", value, self.sizes(shape), **({"allowzero": 1} if _may_be_empty(shape) else {})
         )
+
+
+@dataclass(frozen=True)
+class _Vector:
+    """A size as a tensor of one element, with the arithmetic that `evaluate` needs."""
+
+    model: OnnxWriter
+    value: str
+    known: int | None = None
+
+    def _with(self, kind: str, other: _Vector | int) -> _Vector:
+        operand = other.value if isinstance(other, _Vector) else self.model.sizes([other])
+        return _Vector(self.model, self.model.op(kind, self.value, operand))
+
+    def __add__(self, other: _Vector | int) -> _Vector:
+        return self._with("Add", other)
+
+    def __mul__(self, other: _Vector | int) -> _Vector:
+        return self._with("Mul", other)
+
+    def floor(self, divisor: _Vector) -> _Vector:
+        """Neither is negative, so Div rounds down. A divisor of 0 gives 0."""
+        if divisor.known:
+            return self._with("Div", divisor)
+        is_zero = _Vector(self.model, self.model.sizes([1]))._with("Div", divisor + 1)
+        return self._with("Div", divisor + is_zero) * (is_zero * -1 + 1)
 
 
 def _may_be_empty(shape: Shape) -> bool:

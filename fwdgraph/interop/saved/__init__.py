@@ -16,7 +16,8 @@ from fwdgraph.interop.saved.writing import Record, describe_graph
 from fwdgraph.interop.storage import bytes_of
 from fwdgraph.ir.arrays import Array
 
-VERSION = 1
+VERSION = 2
+VERSIONS = range(1, VERSION + 1)  # those that this release reads
 MAX_JSON_BYTES = 64 * 2**20  # safetensors opens no header above 100 MB
 _BLANK = "00000000"  # what stands in the place of the checksum while that is computed
 
@@ -24,7 +25,7 @@ _BLANK = "00000000"  # what stands in the place of the checksum while that is co
 def described(graph: Graph) -> tuple[Record, dict[str, Array]]:
     """The description of a graph and its tensors, which are sure to load again."""
     description, tensors = describe_graph(graph)
-    text = json.dumps({"version": VERSION, **description}, separators=(",", ":"))
+    text = json.dumps(description, separators=(",", ":"))
     if len(json.dumps([text, *tensors])) + 100 * len(tensors) > MAX_JSON_BYTES:
         raise ModelError(f"the description of the graph is longer than {MAX_JSON_BYTES:,} bytes")
     read_graph(description := json.loads(text), tensors)
@@ -33,7 +34,9 @@ def described(graph: Graph) -> tuple[Record, dict[str, Array]]:
 
 def to_parts(graph: Graph) -> Parts:
     description, tensors = described(graph)
-    text = json.dumps({"version": VERSION, "crc32": _BLANK, **description}, separators=(",", ":"))
+    text = json.dumps(
+        {"version": description["version"], "crc32": _BLANK, **description}, separators=(",", ":")
+    )
     return container.packed(tensors, {"fwdgraph": text.replace(_BLANK, checksum(text, tensors), 1)})
 
 
@@ -61,7 +64,7 @@ def _check_version(version: int) -> None:
         raise ModelError(
             f"its format version {version} is newer than this release's {VERSION}; upgrade fwdgraph"
         )
-    if version != VERSION:
+    if version not in VERSIONS:
         raise ModelError(f"it is damaged: there is no format version {version}")
 
 

@@ -12,20 +12,20 @@ from typing import Any
 
 from fwdgraph.errors import FwdGraphError, ModelError
 from fwdgraph.graph.graph import Graph
-from fwdgraph.interop.saved.options import decode
+from fwdgraph.interop.saved.options import MAX_ELEMENTS, decode
 from fwdgraph.interop.saved.vocabulary import BUILDERS
 from fwdgraph.interop.storage import node_owning
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, Op
 from fwdgraph.ir.provenance import current_scope
-from fwdgraph.ir.sizes import common_factor, free_names
+from fwdgraph.ir.sizes import free_names, magnitude, terms_of
 from fwdgraph.ops.layers.recurrent import RESULTS
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
+from fwdgraph.ops.slices import patches
 
 MAX_NODES = 1_000_000  # those inside composites included
 MAX_RANK = 32
-MAX_ELEMENTS = 2**40
 
 Record = Mapping[str, Any]
 Tensors = Mapping[str, Array]
@@ -152,15 +152,19 @@ class _Reader:
                 raise ModelError(f"a file holds at most {MAX_NODES:,} nodes of at most {MAX_RANK} axes")
             attrs = node.attrs if node.body is None else {}
             self.sizes.update(free_names(node.shape), node.sizes_read)
-            elements = math.prod(common_factor(size) or 1 for size in node.shape)
-            for number in (
-                elements,
-                common_factor(attrs.get("size", 1)),
-                attrs.get("step", 1),
-                attrs.get("dilation", 1),
-            ):
+            sizes = [
+                *node.shape,
+                *(each for key in node.operation.sizes for each in _flat(attrs.get(key, ()))),
+            ]
+            elements = math.prod(max(map(abs, terms_of(size).values()), default=1) for size in node.shape)
+            steps = (attrs.get(key, 1) for key in ("step", "dilation", *["size"] * node.is_a(patches)))
+            for number in (elements, *map(magnitude, sizes), *steps):
                 if not isinstance(number, int) or abs(number) > MAX_ELEMENTS:
                     raise ModelError(f"a size or a step is an int of at most 2**40, got {number!r}")
+
+
+def _flat(option: Any) -> tuple[Any, ...]:
+    return option if isinstance(option, tuple) else (option,)
 
 
 def _shares(reader: _Reader, gradient: Record, arguments: Sequence[Node]) -> list[Node | None]:

@@ -15,7 +15,7 @@ from fwdgraph.ir.arrays import as_dtype
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import OPS
 from fwdgraph.ir.shapes import Shape, as_shape, from_end, replace_axis, show
-from fwdgraph.ir.sizes import Size
+from fwdgraph.ir.sizes import Size, as_size
 from fwdgraph.ops import (
     activations,
     core,
@@ -31,6 +31,7 @@ from fwdgraph.ops import (
     movement,
     padding,
     reductions,
+    size_checks,
     slices,
 )
 from fwdgraph.ops.define import Builder
@@ -72,6 +73,11 @@ def _check_indices(indices: Node, *, shape: Shape, wrap: bool) -> Node:
     return indexing.check_indices(indices, size, bool(wrap))
 
 
+def _check_shape(x: Node, *, shape: Shape, equal: Shape, ordered: Shape, cause: str) -> Node:
+    (a, b), (low, high) = (map(as_size, pair) for pair in (equal, ordered))
+    return size_checks.check_shape(x, as_shape(shape), (a, b), (low, high), str(cause))
+
+
 BUILDERS: dict[str, Builder] = {
     **{name: getattr(module, name) for module, names in _PUBLIC.items() for name in names.split()},
     "input": functools.partial(leaves.input, "input"),
@@ -85,6 +91,7 @@ BUILDERS: dict[str, Builder] = {
     "scatter": lambda x, index, src, *, axis, reduce: gathering.scatter(x, axis, index, src, reduce=reduce),
     "scatter_add": _scatter_add,
     "check_indices": _check_indices,
+    "check_shape": _check_shape,
 }
 
 

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fwdgraph.autodiff.reverse import shares_of
 from fwdgraph.errors import FwdGraphError, ModelError
 from fwdgraph.graph.graph import Graph
-from fwdgraph.interop.saved.options import encode
+from fwdgraph.interop.saved.options import encode, is_product
 from fwdgraph.interop.saved.vocabulary import is_named, options_of
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import ordered
+from fwdgraph.ir.requirements import open_requirements
+from fwdgraph.ir.sizes import FreeSize
 from fwdgraph.ops.define import as_nodes
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
+from fwdgraph.ops.size_checks import check_shape
 
 MAX_GRADIENT_NESTING = 16
 
@@ -28,12 +31,24 @@ def describe_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
     for node in graph.nodes:
         records[numbers[node]]["name" if node.given_name else "auto_name"] = graph.name_of(node)
     inputs, outputs = ([numbers[node] for node in nodes] for nodes in (graph.inputs, graph.outputs))
-    return {"inputs": inputs, "outputs": outputs, "nodes": records}, writer.tensors
+    version = version_needed(writer.written)
+    return {"version": version, "inputs": inputs, "outputs": outputs, "nodes": records}, writer.tensors
+
+
+def version_needed(nodes: Iterable[Node]) -> int:
+    """The oldest format version that holds these nodes, so that earlier releases open all that they can."""
+    for node in ordered(nodes, lambda node: (*node.inputs, *node.sources)):
+        if node.body is None:
+            sizes = [*node.shape, *(x for x in node.attrs.values() if isinstance(x, FreeSize))]
+            if node.is_a(check_shape) or open_requirements(node) or not all(map(is_product, sizes)):
+                return 2
+    return 1
 
 
 class _Writer:
     def __init__(self, graph: Graph) -> None:
         self.tensors: dict[str, Array] = {}
+        self.written: list[Node] = []
         self._graph = graph
 
     def records(
@@ -51,6 +66,7 @@ class _Writer:
                 if nesting and node.is_a(INPUT, PARAMETER):
                     raise ModelError(f"it uses {node.op} {node.name!r}; pass that in as an operand")
                 records.append(self._record(node, numbers, nesting))
+                self.written.append(node)
                 numbers[node] = len(arguments) + len(records) - 1
         return records, numbers
 

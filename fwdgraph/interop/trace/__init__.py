@@ -16,8 +16,11 @@ from fwdgraph.interop.trace.idioms import recognise
 from fwdgraph.interop.trace.tracer import Trace, Tracer
 from fwdgraph.interop.trace.writes import refuse_stale_reads
 from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import with_bodies
 from fwdgraph.ir.provenance import Origin
+from fwdgraph.ir.sizes import is_plain_product
 from fwdgraph.ops.activations import identity
+from fwdgraph.ops.slices import strided_slice
 
 Fixed = Mapping[str, str | None]  # the sizes that stay the example's, and the reason for each
 
@@ -64,6 +67,12 @@ def _checked_graph(arguments: Arguments, fixed: Fixed) -> Graph:
         return graph
     on_example = Check(graph, record.calls, arguments.examples)
     on_other_rows = Check(graph, record.calls, resized(arguments.examples, [*free]))
+    are_vectors = all(x.ndim <= 1 for x in graph.inputs)
+    if free and (not (on_example.fits() and on_other_rows.fits()) or (are_vectors and _takes_apart(graph))):
+        reason = (
+            None if are_vectors else _reason("slices or joins that axis in a way that needs its length", None)
+        )
+        return _checked_graph(arguments, {**fixed, **dict.fromkeys(free.values(), reason)})
     parting = (
         on_example.differing_call()
         or on_other_rows.differing_call()
@@ -75,6 +84,18 @@ def _checked_graph(arguments: Arguments, fixed: Fixed) -> Graph:
         reason = _reason("computes something else for another number of rows", parting.origin)
         return _checked_graph(arguments, {**fixed, **dict.fromkeys(free.values(), reason)})
     return graph
+
+
+def _takes_apart(graph: Graph) -> bool:
+    """Whether a free axis is cut or lengthened. A vector that is treated so is one row, and no batch."""
+    for node in with_bodies(graph.nodes):
+        if not all(map(is_plain_product, node.shape)):
+            return True
+        if node.is_a(strided_slice):
+            whole, part = (x.shape[node.attrs["axis"]] for x in (node.inputs[0], node))
+            if not isinstance(whole, int) and part not in (1, whole):
+                return True
+    return False
 
 
 def _reason(what: str, origin: Origin | None) -> str:

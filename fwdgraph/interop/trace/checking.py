@@ -12,12 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fwdgraph.eager.executor import Values, still_to_compute, value_of
+from fwdgraph.errors import ShapeError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.trace.arguments import Arguments, results_of
 from fwdgraph.interop.trace.tracer import Call, mapped
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import with_bodies
 from fwdgraph.ir.provenance import Origin
+from fwdgraph.ir.requirements import requirements_of
 from fwdgraph.ir.shapes import show
 
 Examples = Mapping[str, Any]
@@ -53,6 +56,15 @@ class Check:
         self._is_exact = True  # no call has differed even by rounding
         arrays, self._sizes, _ = graph.signature.bind((), examples, copy=False)
         self._values: Values = dict(zip(graph.inputs, arrays))
+
+    def fits(self) -> bool:
+        """Whether the examples have sizes that the graph takes."""
+        try:
+            for requirement in requirements_of(with_bodies(self._graph.nodes)):
+                requirement.check(self._sizes)
+        except ShapeError:
+            return False
+        return True
 
     @np.errstate(all="ignore")
     def _value(self, node: Node) -> Array:

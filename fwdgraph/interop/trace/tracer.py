@@ -5,6 +5,8 @@ Unlike a node, a tracer can be written to, and has no identity for `==` to fall 
 
 from __future__ import annotations
 
+import contextlib
+import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -18,7 +20,7 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.provenance import Origin, user_line
 from fwdgraph.ir.shapes import show
-from fwdgraph.ir.sizes import FreeSize, Size, common_factor, free_names, product
+from fwdgraph.ir.sizes import FreeSize, Size, free_names, is_nonnegative, substitute
 from fwdgraph.ops.activations import identity
 from fwdgraph.ops.counts import count
 from fwdgraph.ops.define import as_nodes
@@ -36,6 +38,14 @@ _ARITHMETIC = (
     np.power,
     np.negative,
 )
+_ON_SIZES: dict[np.ufunc, Callable[..., Size]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.floor_divide: operator.floordiv,
+    np.remainder: operator.mod,
+    np.negative: operator.neg,
+}
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
@@ -243,30 +253,42 @@ def _with_counts_adapted(operands: Sequence[Any]) -> list[Any]:
 def _size_in(number: Any) -> Size | None:
     if isinstance(number, Count):
         return number.free_size
-    return number if type(number) is int and number > 0 else None
+    return number if type(number) is int else None
 
 
-def _counted(trace: Trace, ufunc: np.ufunc, numbers: Sequence[Any]) -> Count:
+def _counted(trace: Trace, ufunc: np.ufunc, numbers: Sequence[Any]) -> Count | int:
     """Python's arithmetic on sizes and numbers."""
     nodes = as_nodes([each.node if isinstance(each, Count) else each for each in numbers])
-    if ufunc is np.power and _size_in(numbers[1]) is None:  # a negative power of an int is a float
-        nodes = [to_dtype(node, FLOAT64) for node in nodes]
-    sizes = [size for size in map(_size_in, numbers) if size is not None]
-    free_size = product(sizes) if ufunc is np.multiply and len(sizes) == 2 else None
-    return Count(trace, ufunc(*nodes), free_size)
+    exponent = _size_in(numbers[-1])
+    if ufunc is np.power and (exponent is None or not is_nonnegative(exponent)):
+        nodes = [to_dtype(node, FLOAT64) for node in nodes]  # a negative power of an int is a float
+    sizes, size = list(map(_size_in, numbers)), None
+    if ufunc in _ON_SIZES and None not in sizes:
+        with contextlib.suppress(ShapeError):  # a quotient that only a run can work out is no size
+            size = _ON_SIZES[ufunc](*sizes)
+    return size if isinstance(size, int) else Count(trace, ufunc(*nodes), size)
 
 
 def _compared(trace: Trace, ufunc: np.ufunc, a: Any, b: Any) -> bool:
     """A comparison that comes out the same for every size from 1 up. Any other needs the number itself."""
     left, right = (each.free_size if isinstance(each, Count) else each for each in (a, b))
     if left is not None and right is not None:
-        first, second = free_names([left]), free_names([right])
-        if first == second:
-            return bool(ufunc(common_factor(left), common_factor(right)))
-        if not (first and second):
-            least, number = (common_factor(left), right) if first else (common_factor(right), left)
-            tried = (least, max(least, number), np.inf)
-            answers = {bool(ufunc(each, right) if first else ufunc(left, each)) for each in tried}
-            if len(answers) == 1:
-                return answers.pop()
+        answers = {bool(ufunc(sign, 0)) for sign in _signs_of_difference(left, right)}
+        if len(answers) == 1:
+            return answers.pop()
     trace.need_numbers([each for each in (a, b) if isinstance(each, Count)])
+
+
+def _signs_of_difference(left: Any, right: Any) -> list[float]:
+    """The signs that `left - right` may have, where each name is 1 or more."""
+    if any(isinstance(each, float) and not math.isfinite(each) for each in (left, right)):
+        return [left if isinstance(left, float) else -right]
+    (a, b), (c, d) = ((x, 1) if isinstance(x, FreeSize) else x.as_integer_ratio() for x in (left, right))
+    difference = a * d - c * b
+    difference = substitute(difference, {name: name + 1 for name in free_names([difference])})
+    is_ruled_out = {
+        -1: is_nonnegative(difference),
+        0: is_nonnegative(difference - 1) or is_nonnegative(-difference - 1),
+        1: is_nonnegative(-difference),
+    }
+    return [sign for sign in is_ruled_out if not is_ruled_out[sign]]

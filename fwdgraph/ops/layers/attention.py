@@ -16,6 +16,7 @@ from fwdgraph.ops.define import Operand, composite
 from fwdgraph.ops.elementwise import equal, sqrt, to_dtype, to_float, where
 from fwdgraph.ops.movement import broadcast_to, reshape, swap_last_axes, transpose
 from fwdgraph.ops.reductions import max
+from fwdgraph.ops.size_checks import matched_to
 from fwdgraph.ops.slices import concatenate, stack
 
 
@@ -52,6 +53,7 @@ def similarity(query: Node, key: Node, scale: float | None) -> Node:
 
 
 def masked(scores: Node, mask: Node) -> Node:
+    mask = matched_to(mask, scores.shape)
     if broadcast(scores.shape, mask.shape) != scores.shape:
         raise ShapeError(f"the mask must broadcast to the shape of the scores, {show(scores.shape)}")
     if mask.dtype.kind in "iu":

@@ -9,7 +9,7 @@ import numpy as np
 
 from fwdgraph.errors import DTypeError, ShapeError
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.shapes import Shape, as_shape, show
+from fwdgraph.ir.shapes import Shape, as_shape, may_be_same, show
 from fwdgraph.ir.sizes import quotient
 from fwdgraph.ops.checks import require_shape
 from fwdgraph.ops.define import Operand, composite
@@ -17,6 +17,7 @@ from fwdgraph.ops.elementwise import equal, sqrt, to_float, where
 from fwdgraph.ops.movement import reshape, to_shape
 from fwdgraph.ops.padding import pad_axis
 from fwdgraph.ops.reductions import mean, sum
+from fwdgraph.ops.size_checks import matched_to
 from fwdgraph.ops.slices import patches
 
 
@@ -53,7 +54,7 @@ def layer_norm(
     name: str | None = None,
 ) -> Node:
     """Normalise over the last axes, whose sizes are `normalized_shape`."""
-    sizes = _last_sizes(x, normalized_shape)
+    x, sizes = _with_last_sizes(x, normalized_shape)
     require_shape(sizes, weight=weight, bias=bias)
     return affine(standardized(x, range(-len(sizes), 0), eps), weight, bias)
 
@@ -68,7 +69,7 @@ def rms_norm(
     name: str | None = None,
 ) -> Node:
     """Divide by the root mean square over the last axes. `eps` is the dtype's epsilon by default."""
-    x, sizes = to_float(x), _last_sizes(x, normalized_shape)
+    x, sizes = _with_last_sizes(to_float(x), normalized_shape)
     require_shape(sizes, weight=weight)
     mean_square = mean(x * x, tuple(range(-len(sizes), 0)), keepdims=True)
     return affine(
@@ -76,13 +77,13 @@ def rms_norm(
     )
 
 
-def _last_sizes(x: Node, normalized_shape: Any) -> Shape:
+def _with_last_sizes(x: Node, normalized_shape: Any) -> tuple[Node, Shape]:
     if isinstance(normalized_shape, Node) or np.asarray(normalized_shape).dtype.kind == "f":
         raise DTypeError("the second argument is normalized_shape, such as 64, and the weight comes after it")
     sizes = as_shape(normalized_shape)
-    if not sizes or x.shape[-len(sizes) :] != sizes:
+    if not sizes or not may_be_same(x.shape[-len(sizes) :], sizes):
         raise ShapeError(f"the shape of x must end in normalized_shape, {show(sizes)}")
-    return sizes
+    return matched_to(x, sizes), sizes
 
 
 @composite()

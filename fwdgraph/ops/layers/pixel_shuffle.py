@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import product
-from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.movement import reshape, transpose
+from fwdgraph.ops.size_checks import matched_to
 
 
 def pixel_shuffle(x: Node, block: int, blocks_first: bool = False) -> Node:
     rows, channels, height, width = x.shape
-    depth = fixed(channels) // block**2
+    depth = channels // block**2
     if blocks_first:
         parts, order = (block, block, depth), (0, 3, 4, 1, 5, 2)
     else:
@@ -24,7 +24,8 @@ def pixel_shuffle(x: Node, block: int, blocks_first: bool = False) -> Node:
 
 def pixel_unshuffle(x: Node, block: int, blocks_first: bool = False) -> Node:
     rows, channels, *space = x.shape
-    height, width = (fixed(size) // block for size in space)
+    height, width = (size // block for size in space)
+    x = matched_to(x, (height * block, width * block))
     blocks = reshape(x, (rows, channels, height, block, width, block))
     order = (0, 3, 5, 1, 2, 4) if blocks_first else (0, 1, 3, 5, 2, 4)
     return reshape(transpose(blocks, order), (rows, product([channels, block**2]), height, width))

@@ -95,7 +95,7 @@ def _counts(x: Node, sweep: Sweep, count_include_pad: bool, later_axes: int) -> 
     inside, before, after = sweep.length, sweep.before, sweep.after + sweep.overhang
     if count_include_pad:
         inside, before, after = before + inside + sweep.after, 0, sweep.overhang
-    if not before and not after:
+    if before == after == 0:
         return sweep.size
     ones = pad_axis(broadcast_to(scalar(1, x.dtype), (inside,)), 0, before, after)
     counts = sum(patches(ones, 0, sweep.size, sweep.stride, sweep.dilation), 1)

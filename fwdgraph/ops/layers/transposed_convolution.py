@@ -1,9 +1,12 @@
-"""Transposed convolution, as a convolution with one kernel for each phase of the stride."""
+"""Transposed convolution, as convolutions with one kernel for each phase of the stride."""
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
@@ -12,10 +15,10 @@ from fwdgraph.ops.checks import fixed, ints_per_axis, require_shape
 from fwdgraph.ops.define import Operand, composite
 from fwdgraph.ops.layers.convolution import convolve
 from fwdgraph.ops.layers.normalization import per_channel
-from fwdgraph.ops.layers.windows import padding_pairs, require_spatial_axes
+from fwdgraph.ops.layers.windows import channels_last, padding_pairs, require_spatial_axes
 from fwdgraph.ops.movement import reshape, transpose
 from fwdgraph.ops.padding import pad_axis
-from fwdgraph.ops.slices import unslice
+from fwdgraph.ops.slices import strided_slice
 
 
 @composite()
@@ -95,33 +98,89 @@ def convolve_transposed(
     strides = ints_per_axis(stride, rank, "stride", 1)
     dilations = ints_per_axis(dilation, rank, "dilation", 1)
     extras = ints_per_axis(output_padding, rank, "output_padding", 0)
-    margins = []
-    for axis, (before, after) in enumerate(padding_pairs(padding, rank), -rank):
-        span = dilations[axis] * (fixed(weight.shape[axis]) - 1) + 1
-        filler = -span % strides[axis]  # zeros, so that each phase has as many taps
-        weight = unslice(weight, axis, 0, dilations[axis], span + filler)
-        margins.append((axis, -before, extras[axis] - after - filler))
-    kernels = _kernels_by_phase(weight, strides, groups)
-    full_padding = [fixed(taps) - 1 for taps in kernels.shape[2:]]
-    y = _interleaved(convolve(x, kernels, None, 1, full_padding, 1, groups), strides)
-    for margin in margins:
-        y = pad_axis(y, *margin)
+    axes = [_Axis(fixed(size), *rest) for size, *rest in zip(weight.shape[2:], strides, dilations)]
+    y = _interleaved(_all_phases(x, _taps_by_phase(weight, axes), groups, axes, []), strides)
+    for at, (before, after) in enumerate(padding_pairs(padding, rank), -rank):
+        filler = -axes[at].span % strides[at]  # the phases are equally long, so some end in a zero
+        y = pad_axis(y, at, -before, extras[at] - after - filler)
     return y if bias is None else y + per_channel(bias, y)
 
 
-def _kernels_by_phase(weight: Node, strides: tuple[int, ...], groups: int) -> Node:
-    """Mirrored kernels of shape (out channels * phases, channels / groups, *taps)."""
-    taps = [fixed(size) // stride for size, stride in zip(weight.shape[2:], strides)]
-    split = reshape(weight, (groups, -1, weight.shape[1], *chain.from_iterable(zip(taps, strides))))
+class _Run(NamedTuple):
+    """Neighbouring phases with equally many taps, which one convolution makes."""
+
+    first_tap: int
+    phases: int
+    taps: int
+
+
+class _Axis(NamedTuple):
+    size: int
+    stride: int
+    dilation: int
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.size - 1) + 1
+
+    @property
+    def period(self) -> int:
+        """Taps that are this far apart in the kernel add to the same phase."""
+        return min(self.size, self.stride // math.gcd(self.stride, self.dilation))
+
+    @property
+    def spacing(self) -> int:
+        """How far apart the pixels are that those taps read."""
+        return self.dilation // math.gcd(self.stride, self.dilation)
+
+    def runs(self) -> list[_Run]:
+        """No phase is filled up with taps of zero, which would make NaN of an infinite pixel."""
+        taps, longer = divmod(self.size, self.period)
+        if self.dilation > 1:
+            return [_Run(first, 1, taps + (first < longer)) for first in range(self.period)]
+        return [
+            run for run in (_Run(0, longer, taps + 1), _Run(longer, self.period - longer, taps)) if run.phases
+        ]
+
+
+def _taps_by_phase(weight: Node, axes: list[_Axis]) -> Node:
+    """The weight with each axis of the kernel as two: a tap of a phase, and the phase."""
+    for at, axis in enumerate(axes, -len(axes)):
+        weight = pad_axis(weight, at, 0, -axis.size % axis.period)
+    pairs = ((size // axis.period, axis.period) for size, axis in zip(weight.shape[2:], axes))
+    return reshape(weight, (*weight.shape[:2], *chain.from_iterable(pairs)))
+
+
+def _all_phases(x: Node, weight: Node, groups: int, axes: list[_Axis], chosen: list[_Run]) -> Node:
+    """(batch, *places, out channels, *phases): the `chosen` phases of the first axes, and all of the rest."""
+    if len(chosen) == len(axes):
+        return _convolved(x, weight, groups, axes, chosen)
+    at = len(chosen) - len(axes)
+    axis, parts = axes[at], []
+    for run in axis.runs():
+        phase = run.first_tap * axis.dilation % axis.stride
+        part = _all_phases(x, weight, groups, axes, [*chosen, run])
+        parts.append(pad_axis(part, at, phase, axis.stride - phase - run.phases))
+    return functools.reduce(operator.add, parts)
+
+
+def _convolved(x: Node, weight: Node, groups: int, axes: list[_Axis], runs: list[_Run]) -> Node:
+    padding = []
+    for at, (axis, run) in enumerate(zip(axes, runs), -len(axes)):
+        weight = strided_slice(weight, 2 * at, run.taps - 1, -1, run.taps)  # mirrored
+        weight = strided_slice(weight, 2 * at + 1, run.first_tap, 1, run.phases)
+        shift = run.first_tap * axis.dilation // axis.stride
+        padding.append(((run.taps - 1) * axis.spacing + shift, (axis.span - 1) // axis.stride - shift))
+    depth, filters, phases = weight.shape[0] // groups, groups * weight.shape[1], weight.shape[3::2]
+    split = reshape(weight, (groups, depth, *weight.shape[1:]))
     by_phase = transpose(split, (0, 2, *range(4, split.ndim, 2), 1, *range(3, split.ndim, 2)))
-    kernels = reshape(by_phase, (product([groups, weight.shape[1], *strides]), -1, *taps))
-    return kernels[(..., *[slice(None, None, -1)] * len(taps))]
+    kernels = reshape(by_phase, (product([filters, *phases]), depth, *weight.shape[2::2]))
+    y = channels_last(convolve(x, kernels, None, 1, padding, [axis.spacing for axis in axes], groups))
+    return reshape(y, (*y.shape[:-1], filters, *phases))
 
 
 def _interleaved(phases: Node, strides: tuple[int, ...]) -> Node:
-    """(batch, out channels, *(places * strides)), from (batch, out channels * phases, *places)."""
-    rows, channels, *places = phases.shape
-    rank, filters = len(strides), quotient(channels, product(strides))
-    y = reshape(phases, (rows, filters, *strides, *places))
-    y = transpose(y, (0, 1, *chain.from_iterable((2 + rank + at, 2 + at) for at in range(rank))))
-    return reshape(y, (rows, filters, *map(product, zip(places, strides))))
+    """(batch, out channels, *(places * strides)), from (batch, *places, out channels, *phases)."""
+    rank = len(strides)
+    y = transpose(phases, (0, 1 + rank, *chain.from_iterable((1 + at, 2 + rank + at) for at in range(rank))))
+    return reshape(y, (*y.shape[:2], *map(product, zip(phases.shape[1:], strides))))

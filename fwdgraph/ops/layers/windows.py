@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
-from fwdgraph.ops.checks import fixed, ints_per_axis, per_axis
+from fwdgraph.ir.shapes import Shape
+from fwdgraph.ir.sizes import Size, is_nonnegative
+from fwdgraph.ops.checks import fixed, ints_per_axis, per_axis, sizes_per_axis
 from fwdgraph.ops.movement import transpose
 from fwdgraph.ops.padding import pad_axis
 from fwdgraph.ops.slices import patches
@@ -15,12 +17,12 @@ from fwdgraph.ops.slices import patches
 class Sweep(NamedTuple):
     """How a window moves along one axis of `length` elements, with padding before and after them."""
 
-    length: int
+    length: Size
     size: int
     stride: int
     dilation: int
-    before: int = 0
-    after: int = 0
+    before: Size = 0
+    after: Size = 0
     ceil_mode: bool = False
 
     @property
@@ -28,20 +30,30 @@ class Sweep(NamedTuple):
         return self.dilation * (self.size - 1) + 1
 
     @property
-    def places(self) -> int:
-        """The size of the result. With `ceil_mode`, a last window may hang over the end."""
-        whole, rest = divmod(self.before + self.length + self.after - self.span, self.stride)
-        overhangs = self.ceil_mode and rest and (whole + 1) * self.stride < self.before + self.length
-        return whole + 1 + bool(overhangs)
+    def slack(self) -> int:
+        """How far a last window may hang over the end, which `ceil_mode` allows if it starts inside."""
+        return max(0, min(self.stride, self.span - fixed(self.after)) - 1) if self.ceil_mode else 0
+
+    @property
+    def places(self) -> Size:
+        """The size of the result."""
+        return (self.before + self.length + self.after + self.slack - self.span) // self.stride + 1
 
     @property
     def overhang(self) -> int:
-        return max(0, (self.places - 1) * self.stride + self.span - self.before - self.length - self.after)
+        """How far the last window hangs over the end or, if that depends on a free size, how far it may."""
+        exact = (self.places - 1) * self.stride + self.span - self.before - self.length - self.after
+        return max(0, exact) if isinstance(exact, int) else self.slack
 
-    def same(self) -> Sweep:
-        """With the padding that gives one place for each stride. An odd element goes after."""
-        needed = max(0, (self.length - 1) // self.stride * self.stride + self.span - self.length)
-        return self._replace(before=needed // 2, after=needed - needed // 2)
+    def same(self, odd_one_first: bool = False) -> Sweep:
+        """With the padding that gives one place for each stride. By default, an odd element goes after."""
+        most = self.span - 1
+        needed = most - (self.length - 1) % self.stride if most else 0
+        if most < self.stride:  # max(needed, 0), in the arithmetic that free sizes have
+            needed *= 1 + needed // self.stride
+        before = (needed + odd_one_first) // 2
+        # No window reaches what is padded beyond the need, and it keeps a free length simple.
+        return self._replace(before=before, after=(needed if isinstance(needed, int) else most) - before)
 
 
 def sweeps(
@@ -54,24 +66,28 @@ def sweeps(
     rank = x.ndim - 2
     given = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
     columns = [ints_per_axis(value, rank, what, 1) for what, value in given.items()]
-    found = [Sweep(fixed(length), *row) for length, row in zip(x.shape[2:], zip(*columns))]
+    found = [Sweep(length, *row) for length, row in zip(x.shape[2:], zip(*columns))]
     if padding == "same":
         found = [sweep.same() for sweep in found]
-    elif padding != "valid":
-        pairs = padding_pairs(padding, rank)
-        found = [sweep._replace(before=before, after=after) for sweep, (before, after) in zip(found, pairs)]
-    found = [sweep._replace(ceil_mode=bool(ceil_mode)) for sweep in found]
+    else:
+        pairs = padding_pairs(0 if padding == "valid" else padding, rank)
+        found = [
+            sweep._replace(before=before, after=after, ceil_mode=bool(ceil_mode))
+            for sweep, (before, after) in zip(found, pairs)
+        ]
     for sweep in found:
-        if sweep.places < 1:
+        if is_nonnegative(-sweep.places):
             raise ShapeError(
                 f"a window of {sweep.span} does not fit an axis of {sweep.length} and its padding"
             )
     return found
 
 
-def padding_pairs(padding: Any, rank: int) -> list[tuple[int, ...]]:
+def padding_pairs(padding: Any, rank: int) -> list[Shape]:
     """The amounts before and after each spatial axis."""
-    return [ints_per_axis(entry, 2, "padding", 0) for entry in per_axis(padding, rank, "padding")]
+    if type(padding) is str:
+        raise ShapeError(f"padding must be made of ints from 0 up, got {padding!r}")
+    return [sizes_per_axis(entry, 2, "padding", 0) for entry in per_axis(padding, rank, "padding")]
 
 
 def require_spatial_axes(x: Node, count: int) -> None:

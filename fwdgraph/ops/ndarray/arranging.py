@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any, get_args
 
 import numpy as np
@@ -10,8 +11,8 @@ import numpy as np
 from fwdgraph.errors import DTypeError, ShapeError
 from fwdgraph.ir.arrays import as_dtype
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.shapes import from_end, show
-from fwdgraph.ir.sizes import Size, product
+from fwdgraph.ir.shapes import as_shape, from_end, replace_axis, show
+from fwdgraph.ir.sizes import FreeSize, Size, product
 from fwdgraph.ops import activations, indexing, movement, slices, subscripts
 from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.define import as_nodes
@@ -19,6 +20,7 @@ from fwdgraph.ops.elementwise import to_dtype
 from fwdgraph.ops.leaves import scalar
 from fwdgraph.ops.ndarray.ufuncs import Function
 from fwdgraph.ops.padding import PadMode, pad_axis
+from fwdgraph.ops.size_checks import with_size
 
 
 def _ravel(a: Any) -> Node:
@@ -80,13 +82,32 @@ def _column_stack(tup: Sequence[Any]) -> Node:
     )
 
 
-def _split(split: Function) -> Function:
-    def function(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
-        parts = split(np.arange(fixed(ary.shape[from_end(axis, ary.ndim)])), indices_or_sections)
-        spans = (slice(part[0], part[-1] + 1) if len(part) else slice(0, 0) for part in parts)
-        return [subscripts.index_along(ary, axis, span) for span in spans]
+def _array_split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
+    cuts = indices_or_sections
+    if np.ndim(cuts) == 0:
+        size, parts = ary.shape[from_end(axis, ary.ndim)], int(cuts)
+        if parts < 1:
+            raise ShapeError(f"the number of sections is an int from 1 up, got {cuts!r}")
+        cuts = list(accumulate((size + later) // parts for later in range(parts - 1, 0, -1)))
+    return [subscripts.index_along(ary, axis, slice(*ends)) for ends in pairwise([0, *cuts, None])]
 
-    return function
+
+def _split(ary: Node, indices_or_sections: Any, axis: int = 0) -> list[Node]:
+    if np.ndim(indices_or_sections) == 0 and (parts := int(indices_or_sections)) > 0:
+        size = ary.shape[from_end(axis, ary.ndim)]
+        if isinstance(size, int) and size % parts:
+            raise ShapeError("array split does not result in an equal division")
+        ary = with_size(ary, axis, size // parts * parts)
+    return _array_split(ary, indices_or_sections, axis)
+
+
+def _diff(a: Node, n: int = 1, axis: int = -1) -> Node:
+    if n < 0:
+        raise ShapeError(f"the order of np.diff is an int from 0 up, got {n}")
+    for _ in range(n):
+        later, earlier = (subscripts.index_along(a, axis, part) for part in (slice(1, None), slice(-1)))
+        a = later != earlier if a.dtype.kind == "b" else later - earlier
+    return a
 
 
 def _flip(m: Node, axis: Any = None) -> Node:
@@ -98,7 +119,10 @@ def _flip(m: Node, axis: Any = None) -> Node:
 def _repeat(a: Node, repeats: Any, axis: int | None = None) -> Node:
     if axis is None:
         a, axis = _ravel(a), 0
-    return indexing.take(a, np.arange(fixed(a.shape[from_end(axis, a.ndim)])).repeat(repeats), axis)
+    along = from_end(axis, a.ndim)
+    if isinstance(repeats, FreeSize | int | np.integer):
+        return movement.repeat(a, replace_axis((1,) * a.ndim, along, *as_shape(repeats)))
+    return indexing.take(a, np.arange(fixed(a.shape[along])).repeat(repeats), axis)
 
 
 def _tile(A: Node, reps: Any) -> Node:
@@ -112,11 +136,11 @@ def _pad_each_axis(
 ) -> Node:
     if mode not in get_args(PadMode) or np.ndim(constant_values):
         raise DTypeError(f"np.pad is supported with one constant value, and the modes {get_args(PadMode)}")
-    widths = np.broadcast_to(pad_width, (array.ndim, 2))
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
+    widths = np.broadcast_to(np.array(pad_width, object), (array.ndim, 2))
+    if not all(isinstance(x, FreeSize) or (isinstance(x, int | np.integer) and x >= 0) for x in widths.flat):
         raise ShapeError(f"the widths of np.pad are ints from 0 up, got {pad_width!r}")
     fill = None if constant_values is None else _full_like(array, constant_values, shape=())
-    for axis, (before, after) in enumerate(widths.tolist()):
+    for axis, (before, after) in enumerate(map(as_shape, widths)):
         array = pad_axis(array, axis, before, after, fill, mode)
     return activations.identity(array)
 
@@ -144,8 +168,9 @@ FUNCTIONS: dict[Any, Function] = {
     np.hstack: _hstack,
     np.vstack: lambda tup: _concatenate([_at_least(2, part) for part in tup]),
     np.column_stack: _column_stack,
-    np.split: _split(np.split),
-    np.array_split: _split(np.array_split),
+    np.split: _split,
+    np.array_split: _array_split,
+    np.diff: _diff,
     np.take: lambda a, indices, axis=None: indexing.take(a, indices, axis),
     np.flip: _flip,
     np.repeat: _repeat,

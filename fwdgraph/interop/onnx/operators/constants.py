@@ -10,13 +10,15 @@ import onnx
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.interop.onnx.rules import rule
+from fwdgraph.interop.onnx.sizes import converted
 from fwdgraph.interop.onnx.tensors import dtype_of
 from fwdgraph.interop.onnx.values import Sizes, Value, as_array, as_node, as_sizes, require, sizes_value
 from fwdgraph.ir.arrays import FLOAT32, INT64, Array, DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import Shape
-from fwdgraph.ir.sizes import is_nonnegative, product, quotient, total
-from fwdgraph.ops.counts import arange, count
+from fwdgraph.ir.sizes import product
+from fwdgraph.ops import ranges
+from fwdgraph.ops.counts import arange
 from fwdgraph.ops.elementwise import cast, equal, to_dtype
 from fwdgraph.ops.movement import broadcast_to
 
@@ -61,11 +63,9 @@ def numbers(start: Value, limit: Value, delta: Array, *, stash_type: int = 1) ->
         length = max(0, math.ceil((as_array(limit).item() - first) / step))
         return cast(first + arange(length) * step, delta.dtype)
     (begin,), (end,) = as_sizes(start), as_sizes(limit)
-    distance = total([end, product([-1, begin])])
-    size = None if distance is None or delta % 1 else quotient(distance, int(delta))
-    if size is None or (not is_nonnegative(size)) or (isinstance(start, np.ndarray) and start % 1):
-        raise ShapeError(f"the length of the range from {begin} to {end} must be known")
-    return to_dtype(arange(size), delta.dtype) * delta + count(begin, dtype=delta.dtype)
+    if delta % 1 or any(isinstance(each, np.ndarray) and each % 1 for each in (start, limit)):
+        raise ShapeError(f"a range from {begin} to {end} must be made of whole numbers")
+    return to_dtype(ranges.arange(begin, end, int(delta.item())), delta.dtype)
 
 
 @rule("EyeLike")
@@ -91,6 +91,6 @@ def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up
 
 
 def _converted(x: Value, dtype: DType) -> Value:
-    if isinstance(x, Sizes) and dtype.itemsize >= 4:
-        return Sizes(x.elements, dtype)
+    if isinstance(x, Sizes) and (sizes := converted(x, dtype)) is not None:
+        return sizes
     return to_dtype(as_node(x), dtype)

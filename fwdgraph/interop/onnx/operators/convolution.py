@@ -27,12 +27,18 @@ _CONV = {1: layers.conv1d, 2: layers.conv2d, 3: layers.conv3d}
 _CONV_TRANSPOSE = {1: layers.conv_transpose1d, 2: layers.conv_transpose2d, 3: layers.conv_transpose3d}
 
 
+def _rounds_up(ceil_mode: int, auto_pad: str) -> bool:
+    return bool(ceil_mode) and not auto_pad.startswith("SAME")  # which leaves nothing to round
+
+
 def _padding(x: Node, kernel: Any, strides: Any, dilations: Any, pads: Ints | None, auto_pad: str) -> Any:
     """The amounts before and after each spatial axis."""
     rank = x.ndim - 2
     if auto_pad.startswith("SAME"):
-        pairs = [(sweep.before, sweep.after) for sweep in sweeps(x, kernel, strides, "same", dilations)]
-        return [pair[::-1] for pair in pairs] if auto_pad == "SAME_LOWER" else pairs
+        moves = [
+            sweep.same(auto_pad == "SAME_LOWER") for sweep in sweeps(x, kernel, strides, "same", dilations)
+        ]
+        return [(sweep.before, sweep.after) for sweep in moves]
     if not pads or auto_pad == "VALID":
         return 0
     return list(zip(pads[:rank], pads[rank:], strict=True))
@@ -85,9 +91,9 @@ def conv_transpose(
     for axis in range(-rank, 0):
         before, after = pads[axis - rank], pads[axis]
         if output_shape or auto_pad.startswith("SAME"):
-            length, span = fixed(x.shape[axis]), dilations[axis] * (fixed(weight.shape[axis]) - 1) + 1
+            length, span = x.shape[axis], dilations[axis] * (fixed(weight.shape[axis]) - 1) + 1
             wanted = output_shape[axis] if output_shape else length * strides[axis]
-            excess = strides[axis] * (length - 1) + span + extras[axis] - wanted
+            excess = fixed(strides[axis] * (length - 1) + span + extras[axis] - wanted)
             before = max(0, excess // 2 if auto_pad == "SAME_UPPER" else excess - excess // 2)
             after = excess - before
         extras[axis] += max(-after, 0)  # a result that falls short is extended at the end
@@ -110,7 +116,7 @@ def max_pool(
     context: Context,
 ) -> list[Node]:
     padding = _padding(x, kernel_shape, strides, dilations, pads, auto_pad)
-    options = kernel_shape, strides, padding, dilations, bool(ceil_mode)
+    options = kernel_shape, strides, padding, dilations, _rounds_up(ceil_mode, auto_pad)
     moves = sweeps(x, *options)
     largest = pooling.max_pool2d(x, *options) if x.ndim == 4 else pooling.max_pool(x, moves)
     if context.outputs == 1:
@@ -140,8 +146,10 @@ def average_pool(
 ) -> Node:
     padding = _padding(x, kernel_shape, strides, dilations, pads, auto_pad)
     if x.ndim == 4 and dilations in (1, [1, 1]):
-        return pooling.avg_pool2d(x, kernel_shape, strides, padding, bool(ceil_mode), bool(count_include_pad))
-    moves = sweeps(x, kernel_shape, strides, padding, dilations, bool(ceil_mode))
+        return pooling.avg_pool2d(
+            x, kernel_shape, strides, padding, _rounds_up(ceil_mode, auto_pad), bool(count_include_pad)
+        )
+    moves = sweeps(x, kernel_shape, strides, padding, dilations, _rounds_up(ceil_mode, auto_pad))
     disputed = count_include_pad and any(sweep.overhang and sweep.dilation > 1 for sweep in moves)
     require(not disputed, "ONNX and ONNX Runtime disagree on dilations with ceil_mode and count_include_pad")
     return pooling.average_pool(x, moves, bool(count_include_pad))
@@ -160,7 +168,7 @@ def lp_pool(
     strides: Any = 1,
 ) -> Node:
     padding = _padding(x, kernel_shape, strides, dilations, pads, auto_pad)
-    moves = sweeps(x, kernel_shape, strides, padding, dilations, bool(ceil_mode))
+    moves = sweeps(x, kernel_shape, strides, padding, dilations, _rounds_up(ceil_mode, auto_pad))
     return pooling.lp_pool(x, moves, p)
 
 

@@ -20,6 +20,7 @@ from fwdgraph.ops.elementwise import to_dtype, where
 from fwdgraph.ops.layers import conv2d
 from fwdgraph.ops.leaves import PARAMETER
 from fwdgraph.ops.movement import full_like
+from fwdgraph.ops.size_checks import matched_to
 
 
 def _divide(a: Node, b: Node) -> Node:
@@ -29,7 +30,7 @@ def _divide(a: Node, b: Node) -> Node:
 def _add(a: Node, b: Node) -> Node:
     for x, bias in ((a, b), (b, a)):
         follows_weights = x.is_a(core.matmul, conv2d) and bias.is_a(PARAMETER)
-        if follows_weights and broadcast(x.shape, bias.shape) == x.shape:
+        if follows_weights and broadcast(x.shape, matched_to(bias, x.shape).shape) == x.shape:
             return core.add_bias(x, bias)
     return a + b
 

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 from typing import Literal
 
-from fwdgraph.errors import ShapeError
 from fwdgraph.interop.onnx.rules import rule
 from fwdgraph.interop.onnx.values import Ints, as_ints, require
 from fwdgraph.ir.arrays import INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import Shape, from_end
-from fwdgraph.ir.sizes import Size, is_nonnegative, product, total
+from fwdgraph.ir.sizes import Size
 from fwdgraph.ops import gathering
-from fwdgraph.ops.counts import arange, count
+from fwdgraph.ops.counts import count
 from fwdgraph.ops.elementwise import to_dtype, where
-from fwdgraph.ops.indexing import flipped, take
+from fwdgraph.ops.indexing import take
 from fwdgraph.ops.leaves import CONSTANT
 from fwdgraph.ops.movement import broadcast_to, reshape
-from fwdgraph.ops.slices import strided_slice
-from fwdgraph.ops.subscripts import index_along
+from fwdgraph.ops.subscripts import index_along, sliced
 
-_ENDLESS = 2**31 - 1  # exporters write this or more for "to the end"
+_ENDLESS = 10**9  # exporters write this or more for "to the end"
 
 
 @rule("Slice")
@@ -36,27 +34,15 @@ def slice_of(
 def _sliced(x: Node, axis: int, start: Size, end: Size, step: int) -> Node:
     size = x.shape[axis]
     if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
-        kept = range(size)[max(start, -size) : end : step]
-        return strided_slice(x, axis, kept.start if kept else 0, step if len(kept) > 1 else 1, len(kept))
-    to_the_end = end == size or (isinstance(end, int) and end >= _ENDLESS)
-    if step == 1 and start == 0 and to_the_end:
-        return x
-    if step == -1 and start == -1 and isinstance(end, int) and end <= -_ENDLESS:
-        return flipped(x, axis)
-    # ONNX shortens a slice that reaches past its axis. Here that is an error in the run.
-    backward = not is_nonnegative(start)
-    stop = (0 if backward else size) if to_the_end else end
-    length = total([stop, product([-1, start])])
-    same_side = to_the_end or backward == (not is_nonnegative(stop))
-    if (
-        step != 1
-        or not same_side
-        or length is None
-        or (not is_nonnegative(length))
-        or (isinstance(length, int) and length > 1)
-    ):
-        raise ShapeError(f"a slice of an axis of {size} from {start} has no known length")
-    return take(x, arange(length) + count(start, dtype=INT64), axis)
+        return sliced(x, axis, slice(max(start, -size), end, step))
+    ahead = 1 if step > 0 else -1
+    from_the_start = (step < 0 and start in (-1, size - 1)) or (
+        isinstance(start, int) and -ahead * start >= _ENDLESS
+    )
+    to_the_end = end == (size if step > 0 else -size - 1) or (
+        isinstance(end, int) and ahead * end >= _ENDLESS
+    )
+    return sliced(x, axis, slice(None if from_the_start else start, None if to_the_end else end, step))
 
 
 @rule("Gather")

@@ -8,7 +8,7 @@ from fwdgraph.interop.onnx.values import require
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import broadcast
 from fwdgraph.ops.core import add_bias
-from fwdgraph.ops.einsum import contract, diagonals, parse, stretched
+from fwdgraph.ops.einsum import contract, diagonals, parse, stretched, with_matched_sizes
 from fwdgraph.ops.elementwise import to_dtype
 from fwdgraph.ops.movement import swap_last_axes
 
@@ -44,7 +44,7 @@ def einsum(*operands: Node, equation: str) -> Node:
     terms, result = parse(equation, operands)
     for x, labels in terms:
         require(len(labels) == x.ndim, f"{equation!r} does not fit a tensor of {x.ndim} axes")
-    terms = [diagonals(term) for term in terms]
+    terms = with_matched_sizes([diagonals(term) for term in terms])
     every = list(dict.fromkeys(label for term in terms for label in term.labels))
     shapes = [tuple(term.sizes.get(label, 1) for label in every) for term in terms]
     require_broadcast(*shapes)

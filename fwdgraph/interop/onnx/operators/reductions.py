@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from fwdgraph.interop.onnx.operators.shaping import flatten
 from fwdgraph.interop.onnx.rules import rule
-from fwdgraph.interop.onnx.values import Ints, Sizes, Value, as_node, sizes_value
+from fwdgraph.interop.onnx.values import Ints, Ratio, Sizes, Value, as_node, as_sizes, sizes_value
 from fwdgraph.ir.arrays import INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import from_end
@@ -18,10 +18,10 @@ from fwdgraph.ops.core import softmax
 from fwdgraph.ops.counts import count
 from fwdgraph.ops.cumulative import cumsum, prefix_sum, prod
 from fwdgraph.ops.elementwise import log, to_dtype
-from fwdgraph.ops.indexing import flipped
 from fwdgraph.ops.movement import reshape
 from fwdgraph.ops.reduction_formulas import log_sum_exp, max_or_lowest, min_or_highest, vector_norm
 from fwdgraph.ops.reductions import Axes, sum
+from fwdgraph.ops.subscripts import flipped
 
 Reduction = Callable[[Node, Axes, bool], Node]
 
@@ -46,8 +46,13 @@ def _reduction_rule(reduction: Reduction) -> Callable[..., Value]:
     ) -> Value:
         rank = len(data.shape)
         chosen = tuple(from_end(axis, rank) for axis in axes or range(0 if noop_with_empty_axes else rank))
-        if reduction is prod and isinstance(data, Sizes) and rank == len(chosen) == 1:
-            size = product(data.elements)
+        if (
+            reduction is prod
+            and isinstance(data, Sizes)
+            and rank == len(chosen) == 1
+            and Ratio not in map(type, data.elements)
+        ):
+            size = product(as_sizes(data))
             return sizes_value([size] if keepdims else size, data.dtype)
         return to_dtype(reduction(as_node(data), chosen, bool(keepdims)), data.dtype)
 

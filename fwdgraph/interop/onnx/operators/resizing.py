@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from fwdgraph.interop.onnx.rules import Context, rule
-from fwdgraph.interop.onnx.values import Ints, Value
-from fwdgraph.ir.arrays import Array
+from fwdgraph.interop.onnx.values import Ints, Value, require
+from fwdgraph.ir.arrays import FLOAT32, FLOAT64, Array, DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import Shape, from_end
-from fwdgraph.ops.checks import fixed, listed
-from fwdgraph.ops.layers.resizing import centres_aligned, corners_aligned, resample, resample_nearest
+from fwdgraph.ir.sizes import Size, scaled
+from fwdgraph.ops.checks import fixed
+from fwdgraph.ops.counts import Numbers, indices_below, number
+from fwdgraph.ops.layers.resizing import (
+    centres_aligned,
+    corners_aligned,
+    filter_squeeze,
+    ratio,
+    resample,
+    resample_nearest,
+)
 
 Mode = Literal["nearest", "linear", "cubic"]
 Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
@@ -26,7 +36,7 @@ Coordinates = Literal[
     "tf_half_pixel_for_nn",
 ]
 
-_ROUNDING: dict[str, Callable[[Array], Array]] = {
+_ROUNDING: dict[str, Callable[[Numbers], Numbers]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -75,47 +85,51 @@ def resize(
         sizes = tuple(
             name if (x.shape[axis], new) == (name, exported) else new for axis, new in zip(chosen, sizes)
         )
-    for axis, (length, scale) in _changes(x, chosen, scales, sizes, keep_aspect_ratio_policy).items():
-        old = fixed(x.shape[axis])
+    changes = _changes(x, chosen, scales, sizes, keep_aspect_ratio_policy)
+    locate = partial(_coordinates, coordinate_transformation_mode)
+    if mode == "nearest":
         # Which element is nearest can hang on rounding, so that is done in float32, as other runtimes do it.
-        new = np.arange(listed(length), dtype=np.float32 if mode == "nearest" else np.float64)
-        at = _coordinates(new, old, scale, coordinate_transformation_mode)
-        if mode == "nearest":
-            x = resample_nearest(x, axis, _ROUNDING[nearest_mode](at))
-        else:
-            cubic = cubic_coeff_a if mode == "cubic" else None
-            x = resample(x, axis, at, cubic, min(scale, 1) if antialias else 1, bool(exclude_outside))
+        def nearest(scale: float | None, old: Size, new: Size) -> Numbers:
+            return _ROUNDING[nearest_mode](locate(FLOAT32, scale, old, new))
+
+        return resample_nearest(x, {axis: (new, partial(nearest, by)) for axis, (new, by) in changes.items()})
+    for axis, (new, scale) in changes.items():
+        old, cubic = x.shape[axis], cubic_coeff_a if mode == "cubic" else None
+        squeeze = filter_squeeze(scale or ratio(old, new)) if antialias else 1
+        x = resample(x, axis, locate(FLOAT64, scale, old, new), cubic, squeeze, bool(exclude_outside))
     return x
 
 
 def _changes(
     x: Node, axes: Ints, scales: Array | None, sizes: Shape | None, policy: str
-) -> dict[int, tuple[int, float]]:
-    """The new length and the scale of each axis that changes."""
+) -> dict[int, tuple[Size, float | None]]:
+    """The new length of each axis that changes, and its scale unless that follows from the lengths."""
     if not sizes:
         pairs = zip(axes, () if scales is None else scales, strict=True)
-        return {
-            axis: (int(np.float32(fixed(x.shape[axis])) * by), float(by)) for axis, by in pairs if by != 1
-        }
+        return {axis: (_scaled(x.shape[axis], by), float(by)) for axis, by in pairs if by != 1}
     wanted = dict(zip(axes, sizes, strict=True))
     if policy == "stretch":
-        changed = {axis: fixed(new) for axis, new in wanted.items() if new != x.shape[axis]}
-        return {axis: (new, new / fixed(x.shape[axis])) for axis, new in changed.items()}
+        return {axis: (new, None) for axis, new in wanted.items() if new != x.shape[axis]}
     ratios = [fixed(new) / fixed(x.shape[axis]) for axis, new in wanted.items()]
     scale = min(ratios) if policy == "not_larger" else max(ratios)
     return {axis: (int(fixed(x.shape[axis]) * scale + 0.5), scale) for axis in axes}
 
 
-def _coordinates(at: Array, old: int, scale: float, mode: str) -> Array:
+def _scaled(length: Size, by: float) -> Size:
+    require(by > 0, f"a scale must be positive, got {by}")
+    return int(np.float32(length) * by) if isinstance(length, int) else scaled(length, by)
+
+
+def _coordinates(mode: str, dtype: DType, factor: float | None, old: Size, new: Size) -> Numbers:
     """Where each new element lies among the old ones."""
-    new = len(at)
-    centred = centres_aligned(at, scale)
-    found: Array = {
-        "half_pixel": centred,
-        "half_pixel_symmetric": centred + old / 2 * (1 - new / (old * scale)),
-        "pytorch_half_pixel": centred * (new > 1),
-        "align_corners": corners_aligned(at, old),
-        "asymmetric": at / scale,
-        "tf_half_pixel_for_nn": centred + 0.5,
-    }[mode]
-    return found
+    at, scale = indices_below(new).astype(dtype), factor or ratio(old, new, dtype)
+    centred, before, after = centres_aligned(at, scale), number(old, dtype), number(new, dtype)
+    formulas: dict[str, Callable[[], Numbers]] = {
+        "half_pixel": lambda: centred,
+        "half_pixel_symmetric": lambda: centred + before / 2 * (1 - after / (before * scale)),
+        "pytorch_half_pixel": lambda: centred * (after > 1),
+        "align_corners": lambda: corners_aligned(at, old, new),
+        "asymmetric": lambda: at / scale,
+        "tf_half_pixel_for_nn": lambda: centred + 0.5,
+    }
+    return formulas[mode]()

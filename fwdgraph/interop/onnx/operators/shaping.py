@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from itertools import accumulate
 from typing import Any, Literal
 
 from fwdgraph.errors import ShapeError
@@ -12,7 +12,7 @@ from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, require
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import Shape, broadcast, completed, from_end, replace_axis, show
-from fwdgraph.ir.sizes import Size, free_names, is_nonnegative, product, quotient, total
+from fwdgraph.ir.sizes import free_names, is_nonnegative, may_be_equal, product
 from fwdgraph.ops import movement, slices
 from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.layers.pixel_shuffle import pixel_shuffle, pixel_unshuffle
@@ -20,6 +20,7 @@ from fwdgraph.ops.leaves import CONSTANT
 from fwdgraph.ops.movement import broadcast_to, reshape
 from fwdgraph.ops.ndarray import arranging
 from fwdgraph.ops.padding import pad_axis
+from fwdgraph.ops.size_checks import matched, matched_to, with_size
 from fwdgraph.ops.slices import strided_slice
 
 
@@ -39,7 +40,7 @@ def reshape_to(x: Node, shape: Shape, *, allowzero: int = 0, context: Context) -
 
 def _holding_all(target: Shape, source: Shape) -> Shape:
     whole = completed(target, source)
-    if product(whole) != product(source) or target.count(-1) > 1:
+    if -1 in whole or not may_be_equal(product(whole), product(source)):
         raise SizeConflict(
             f"its elements must fill the shape {show(target)}", product(source), product(whole)
         )
@@ -56,6 +57,7 @@ def flatten(x: Node, *, axis: int = 1) -> Node:
 def squeeze(x: Node, axes: Ints | None = None) -> Node:
     for axis in axes or ():
         require_equal(x.shape[from_end(axis, x.ndim)], 1)
+        x = with_size(x, axis, 1)
     return arranging.squeeze(x, axes or None)
 
 
@@ -74,6 +76,7 @@ def transpose(x: Node, *, perm: Ints | None = None) -> Node:
 @rule("Expand")
 def expand(x: Node, shape: Shape) -> Node:
     require_broadcast(x.shape, shape)
+    x = matched_to(x, shape)
     return broadcast_to(x, broadcast(x.shape, shape))
 
 
@@ -87,6 +90,7 @@ def tile(x: Node, repeats: Shape) -> Node:
 def concatenate(*parts: Node, axis: int, context: Context) -> Node:
     along = from_end(axis, parts[0].ndim)
     if context.freed:  # a part that was stored for one row serves every row
+        parts = tuple(matched(parts, except_axes=[along]))
         common = broadcast(*(replace_axis(part.shape, along, 1) for part in parts))
         shapes = [replace_axis(common, along, part.shape[along]) for part in parts]
         parts = tuple(x if x.shape == shape else broadcast_to(x, shape) for x, shape in zip(parts, shapes))
@@ -103,24 +107,24 @@ def split(
     require(num_outputs in (0, context.outputs), "num_outputs is not the number of its outputs")
     along, count = from_end(axis, x.ndim), context.outputs
     size = x.shape[along]
-    if not split and (share := quotient(size, count)) is not None:
-        split = (share,) * count
-    elif not split:
-        share = math.ceil(fixed(size) / count)
-        split = tuple(len(range(fixed(size))[at * share : (at + 1) * share]) for at in range(count))
-    starts: list[Size | None] = [0]
-    for length in split:
-        starts.append(None if starts[-1] is None else total([starts[-1], length]))
-    if starts[-1] is None or any((not is_nonnegative(each)) for each in split):
+    if not split:  # the last parts may be shorter, which the older opsets do not allow
+        share = (size + count - 1) // count if num_outputs or isinstance(size, int) else size // count
+        if isinstance(size, int):
+            split = tuple(len(range(size)[at * fixed(share) :][: fixed(share)]) for at in range(count))
+        else:
+            split = (*[share] * (count - 1), size - share * (count - 1) if num_outputs else share)
+    if any(is_nonnegative(-1 - each) for each in split):
         raise ShapeError(f"the parts {show(split)} cannot make up an axis of {size}")
+    starts = list(accumulate(split, initial=0))
     require_equal(size, starts[-1])
-    return [strided_slice(x, along, start or 0, 1, length) for start, length in zip(starts, split)]
+    x = with_size(x, along, starts[-1])
+    return [strided_slice(x, along, start, 1, length) for start, length in zip(starts, split)]
 
 
 @rule("Pad")
 def pad(
     x: Node,
-    pads: Ints,
+    pads: Shape,
     constant_value: Node | None = None,
     axes: Ints | None = None,
     *,
