@@ -90,7 +90,8 @@ def _compile(graph: Graph, options: argparse.Namespace) -> None:
     if explains:
         print(graph.compile_report(ir=options.ir, assembly=options.assembly, target=options.target))
     if options.output or not explains:
-        print(*graph.export_c(options.output or options.model.stem, target=options.target), sep="\n")
+        path, state = options.output or options.model.stem, dict(options.state) or None
+        print(*graph.export_c(path, target=options.target, state=state), sep="\n")
 
 
 def _feeds(graph: Graph, options: argparse.Namespace) -> Sequence[Array]:
@@ -120,6 +121,15 @@ def _named_shape(text: str) -> tuple[str, Shape]:
     if not name or not all(part.isdecimal() or part.isidentifier() for part in parts):
         raise argparse.ArgumentTypeError(f"expected a name and its sizes, as in x=batch,32; got {text!r}")
     return name, tuple(int(part) if part.isdecimal() else Name(part) for part in parts)
+
+
+def _state(text: str) -> tuple[str, str]:
+    name, _, following = text.partition("=")
+    if not name or not following:
+        raise argparse.ArgumentTypeError(
+            f"expected an input and its next value, as in h=h_next; got {text!r}"
+        )
+    return name, following
 
 
 def _count(text: str) -> int:
@@ -186,6 +196,14 @@ def _parser() -> argparse.ArgumentParser:
         "-o", "--output", metavar="PATH", help="write PATH.o and PATH.h (default: MODEL here)"
     )
     export.add_argument("--target", default="host", help="host (default), sse2, avx2, avx512 or aarch64")
+    export.add_argument(
+        "--state",
+        type=_state,
+        action="append",
+        default=[],
+        metavar="IN=OUT",
+        help="add a stream to the header, in which output OUT becomes the next step's input IN",
+    )
     export.add_argument(
         "--report", action="store_true", help="print what was fused; write files only with -o"
     )

@@ -26,6 +26,7 @@ from fwdgraph.ir.sizes import free_names
 from fwdgraph.ops.leaves import INPUT, PARAMETER
 
 if TYPE_CHECKING:
+    from fwdgraph.compiler.runtime.stream import Stream
     from fwdgraph.eager.run import Run
     from fwdgraph.inspect.profile import Profile
 
@@ -112,6 +113,20 @@ class Graph(Drawable):
 
         return Compiled(self, threads, target).predict
 
+    def stream(
+        self, state: Mapping[Any, Any], initial: Mapping[Any, Any] | None = None, *, target: str = "host"
+    ) -> Stream:
+        """A compiled function that carries `state`, a dict from inputs to their values in the next call.
+
+            vad = graph.stream({"state": "stateN"})
+            p = vad(input=chunk, sr=16000)  # takes the other inputs, and returns the other outputs
+
+        A state starts as zeros, or as its array in `initial`. `target` is as for `compile`.
+        """
+        from fwdgraph.compiler.runtime.stream import Stream
+
+        return Stream(self, state, initial, target)
+
     def compile_report(self, *, ir: bool = False, assembly: bool = False, target: str = "host") -> str:
         """The compiler's loops and kernels, with the nodes fused in each and its schedule.
 
@@ -121,14 +136,17 @@ class Graph(Drawable):
 
         return compile_report(self, ir=ir, assembly=assembly, target=target)
 
-    def export_c(self, path: str | PathLike[str], *, target: str = "host") -> tuple[Path, Path]:
+    def export_c(
+        self, path: str | PathLike[str], *, target: str = "host", state: Mapping[Any, Any] | None = None
+    ) -> tuple[Path, Path]:
         """Write PATH.o, weights included, and PATH.h, and return both. Their name starts each function's.
 
-        `target` is "host", "sse2", "avx2", "avx512" or "aarch64".
+        `target` is "host", "sse2", "avx2", "avx512" or "aarch64". With `state`, as for `stream`, the header
+        has a stream too.
         """
         from fwdgraph.compiler.export_c import export_c
 
-        return export_c(self, path, target)
+        return export_c(self, path, target, state)
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write a .safetensors file, or a .onnx file for other runtimes, and return its path.

@@ -205,3 +205,41 @@ def test_a_pickled_step_never_becomes_a_function_that_does_not_train():
     x = fg.input("x", (), "float64")
     with pytest.raises(fg.FwdGraphError, match="trainer"):
         pickle.dumps(fg.Trainer(fg.Graph(x * fg.parameter(5.0)), fg.SGD(1.0)).step)
+
+
+NUMBERS = [
+    0,
+    1,
+    -1,
+    255,
+    256,
+    2**24 + 1,
+    2**63 - 1,
+    2**63,
+    2**64,
+    True,
+    False,
+    1.0,
+    -0.0,
+    0.1,
+    300.0,
+    2.0**63,
+]
+NUMBERS += [1e39, np.inf, np.nan, np.int64(-7), np.int32(7), np.float32(0.1), np.float64(2), np.uint8(9), "1"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "uint64", "uint8", "bool"])
+def test_a_plain_number_is_taken_as_the_executor_takes_it(dtype, monkeypatch):
+    graph = fg.Graph(fg.identity(fg.input("n", (), dtype)))
+    predict = graph.compile()
+    for number in NUMBERS:
+        try:
+            (expected,) = graph.forward(number).outputs
+        except fg.FeedError:
+            with pytest.raises(fg.FeedError, match="input 'n'"):
+                predict(number)
+        else:
+            assert predict(number).tobytes() == expected.tobytes(), number
+    monkeypatch.delattr(type(predict.__self__), "call_in_python")
+    for one in (1, 1.0, True, np.int64(1), np.int32(1), np.float32(1), np.float64(1), np.ones((), dtype)):
+        assert_array_equal(predict(n=one), np.ones((), dtype), strict=True)

@@ -6,15 +6,19 @@ import hashlib
 import os
 import struct
 from pathlib import Path
+from typing import Any
 
 from llvmlite import ir
 
 from fwdgraph.compiler.cpu.emit.c_function import emit_c_functions, emit_room_for_weights
 from fwdgraph.compiler.cpu.emit.program import emit_program
-from fwdgraph.compiler.export_c.header import header, prefix_for
+from fwdgraph.compiler.export_c.header import header
+from fwdgraph.compiler.export_c.stream import stream_section
+from fwdgraph.compiler.export_c.text import prefix_for
 from fwdgraph.compiler.pipeline import Program, make_program
 from fwdgraph.compiler.plan import ALIGNMENT
 from fwdgraph.compiler.runtime import engine
+from fwdgraph.compiler.states import states_of
 from fwdgraph.compiler.target import Target, all_targets, choose
 from fwdgraph.errors import ModelError
 from fwdgraph.files import Parts, replacing
@@ -25,7 +29,7 @@ _SIGN = b"Made by fwdgraph"
 _EARLIER_SIGN = b"<string>\0"  # the name of the source in the object files of the first release
 
 
-def export_c(graph: Graph, path: str | os.PathLike[str], target: str) -> tuple[Path, Path]:
+def export_c(graph: Graph, path: str | os.PathLike[str], target: str, state: Any = None) -> tuple[Path, Path]:
     base = Path(path).expanduser()
     if base.name in ("", "..") or os.fspath(path).endswith(("/", os.sep)):
         raise ModelError(f"cannot export to {os.fspath(path)!r}: end the path in a name, as in build/policy")
@@ -35,11 +39,17 @@ def export_c(graph: Graph, path: str | os.PathLike[str], target: str) -> tuple[P
     for file in files:
         if file.exists() and not _may_replace(file, prefix):
             raise ModelError(f"will not overwrite {file}, which fwdgraph did not write; choose another name")
-    program = make_program(graph, processor)
+    if state is None:
+        program = make_program(graph, processor)
+        text = header(graph, program.plan, processor, prefix)
+    else:
+        states = states_of(graph, state)
+        program = states.program(graph, processor)
+        text = header(states.step, program.plan, processor, prefix, stream_section(graph, states, prefix))
     if program.weights.size > MOST_WEIGHT_BYTES:
         raise ModelError(f"cannot export {program.weights.size:,} bytes of weights; the limit is 2 GB")
     with replacing(files[1]) as header_file, replacing(files[0]) as object_file:
-        header_file.write(header(graph, program.plan, processor, prefix).encode("ascii"))
+        header_file.write(text.encode("ascii"))
         header_file.flush()  # a full disk must show before either file is replaced
         object_file.writelines(_object_file(program, processor, prefix))
     return files

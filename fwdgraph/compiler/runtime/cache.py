@@ -19,17 +19,17 @@ from fwdgraph.compiler.cpu.emit.c_function import emit_allocating_function, emit
 from fwdgraph.compiler.cpu.emit.program import emit_program
 from fwdgraph.compiler.plan import Plan
 from fwdgraph.compiler.runtime import cpython, engine
-from fwdgraph.compiler.runtime.entry import emit_entry_points
+from fwdgraph.compiler.runtime.entry import Carried, emit_entry_points
 from fwdgraph.compiler.target import Target
 from fwdgraph.ir.arrays import Array
 
 MOST_ENTRIES = 1000
 
 
-def source_of(plan: Plan, target: Target) -> str:
+def source_of(plan: Plan, target: Target, carried: Carried = ()) -> str:
     module = ir.Module()
     emit_program(module, plan, target)
-    emit_entry_points(module, plan)
+    emit_entry_points(module, plan, carried)
     return str(module)
 
 
@@ -42,9 +42,11 @@ def _c_source_of(plan: Plan, target: Target) -> str:
 
 
 @functools.lru_cache(maxsize=64)
-def library_for(plan: Plan, target: Target) -> engine.Library:
+def library_for(plan: Plan, target: Target, carried: Carried = ()) -> engine.Library:
     symbols = cpython.symbols()
-    return engine.Library(_machine_code(source_of, plan, target), symbols, ["predict", "run_exactly"])
+    return engine.Library(
+        _machine_code(source_of, plan, target, carried), symbols, ["predict", "run_exactly"]
+    )
 
 
 def c_library_for(plan: Plan, target: Target, weights: Array) -> engine.Library:
@@ -53,13 +55,13 @@ def c_library_for(plan: Plan, target: Target, weights: Array) -> engine.Library:
     return engine.Library(_machine_code(_c_source_of, plan, target), symbols, ["graph_call", "graph_predict"])
 
 
-def _machine_code(write: Callable[[Plan, Target], str], plan: Plan, target: Target) -> bytes:
-    key = hashlib.sha256(repr((_compiler_version(), write.__name__, target, plan)).encode()).digest()
+def _machine_code(write: Callable[..., str], plan: Plan, target: Target, *options: object) -> bytes:
+    key = hashlib.sha256(repr((_compiler_version(), write.__name__, target, plan, options)).encode()).digest()
     folder = Path(os.environ.get("FWDGRAPH_CACHE_DIR") or platformdirs.user_cache_dir("fwdgraph"))
     path = folder / f"{key.hex()}.code"
     code = _read(path, key)
     if code is None:
-        code = engine.object_code(write(plan, target), engine.loadable(target))
+        code = engine.object_code(write(plan, target, *options), engine.loadable(target))
         with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
             _write(path, _seal(key, code) + code)
     return code

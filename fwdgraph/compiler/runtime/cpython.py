@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fwdgraph.compiler.runtime.ndarrays import CLEAN, WRITABLE, Field
+from fwdgraph.compiler.runtime.numbers import SCALAR_VALUE, TYPES
 from fwdgraph.errors import CompileError
 from fwdgraph.ir.arrays import Array
 
@@ -20,7 +21,9 @@ _NEW_FROM_DESCR = 94  # its place in NumPy's table of C functions
 _FUNCTIONS = """
     Py_IncRef Py_DecRef _Py_NoneStruct PyErr_NoMemory PyEval_RestoreThread
     PyEval_SaveThread PyFloat_FromDouble PyMem_RawFree PyMem_RawMalloc PyObject_GetAttr PyObject_Vectorcall
-    PyTuple_GetItem PyTuple_New PyTuple_SetItem PyTuple_Size
+    PyTuple_GetItem PyTuple_New PyTuple_SetItem PyTuple_Size PyList_GetItem PyList_SetItem
+    PyFloat_AsDouble PyLong_AsLongLongAndOverflow
+    PyErr_CheckSignals PyErr_Occurred PyGILState_Ensure PyGILState_Release
 """
 
 
@@ -49,6 +52,7 @@ def symbols() -> dict[str, int]:
             name: ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, name))
             for name in _FUNCTIONS.split()
         },
+        **{name: id(kind) for name, kind in TYPES.items()},
         "PyArray_Type": id(np.ndarray),
         "PyArray_NewFromDescr": _read(table + 8 * _NEW_FROM_DESCR),
     }
@@ -57,7 +61,7 @@ def symbols() -> dict[str, int]:
 def _check_layout() -> None:
     probe = np.zeros((3, 5), ">f4")
     array, dtype = id(probe), id(probe.dtype)
-    owner = Owner()
+    owner, scalar = Owner(), np.int32(12345)
     owner.context = probe
     if not (
         sys.implementation.name == "cpython"
@@ -74,6 +78,7 @@ def _check_layout() -> None:
         and _read(dtype + Field.KIND, ctypes.c_uint8) == ord("f")
         and _read(dtype + Field.BYTE_ORDER, ctypes.c_uint8) == ord(">")
         and _read(dtype + Field.ITEM_SIZE) == 4
+        and _read(id(scalar) + SCALAR_VALUE, ctypes.c_int32) == scalar
     ):
         raise CompileError("compiled code needs NumPy 2 on a 64-bit, little-endian CPython that has the GIL")
 

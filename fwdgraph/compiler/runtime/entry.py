@@ -5,21 +5,28 @@
 
 Both take only arrays that are exactly right, and allocate any output that they are not given. For all
 else, and for a call that fails, `predict` hands over to Python and `run_exactly` returns None.
+
+A stream's last inputs and outputs are carried in a list, which a call changes only if it succeeds.
+`predict` finds that list in the context, and `run_exactly` is given it after the other inputs.
 """
 
 from __future__ import annotations
 
 import enum
 import sys
-from typing import Any
+from typing import Any, TypeAlias
 
 from fwdgraph.compiler.cpu.emit.cursor import size_of
+from fwdgraph.compiler.cpu.emit.interrupts import define_interrupted, has_open_loops
 from fwdgraph.compiler.cpu.emit.program import in_floats, scratch_bytes
 from fwdgraph.compiler.cpu.emit.values import INT32, POINTER, Code, Index, Value, Variable
 from fwdgraph.compiler.plan import OWN_BUFFERS, Plan
 from fwdgraph.compiler.runtime.ndarrays import Checker, Field
 from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
 from fwdgraph.ir.sizes import is_nonnegative
+
+Carried: TypeAlias = tuple[bool, ...]
+"""For each array that a stream carries, whether the step writes into it instead of making a new one."""
 
 
 class Slot(enum.IntEnum):
@@ -31,18 +38,29 @@ class Slot(enum.IntEnum):
     SCRATCH = 3  # null while a call is using it
     SCRATCH_BYTES = 4
     MOST_WORK = 5  # a larger call goes to Python, which shares it among threads
-    HAND_OVER = 6  # the name of the owner's method that takes every other call
-    KEYWORDS = 7  # each input's name, then "out", then each output's dtype
+    CARRIED = 6  # a stream's list, or null while Python must take the calls
+    BUSY = 7  # whether `predict` is using that list
+    HAND_OVER = 8  # the name of the owner's method that takes every other call
+    KEYWORDS = 9  # each input's name, then "out", then each output's dtype
 
 
 _WORK_WORTH_THE_GIL = 2e6
 _MOST_SCRATCH = 2.0**46
 
 
-def emit_entry_points(module: Any, plan: Plan) -> None:
-    _Attempt(module, plan).emit()
-    _emit_predict(module, plan)
-    _emit_run_exactly(module, plan)
+def emit_entry_points(module: Any, plan: Plan, carried: Carried) -> None:
+    define_interrupted(module, _signal_raised)
+    _Attempt(module, plan, carried).emit()
+    _emit_predict(module, plan, carried)
+    _emit_run_exactly(module, plan, carried)
+
+
+def _signal_raised(code: Code) -> Value:
+    """Runs Python's signal handlers. An exception from one, such as KeyboardInterrupt, stays set."""
+    before = code.call("PyGILState_Ensure", INT32)
+    status = code.call("PyErr_CheckSignals", INT32)
+    code.call("PyGILState_Release", None, before)
+    return status < 0
 
 
 def _word(context: Value, index: Index) -> Value:
@@ -69,36 +87,47 @@ def _gathered(arguments: Value, given: Index, plan: Plan) -> Value:
     return objects
 
 
-def _emit_run_exactly(module: Any, plan: Plan) -> None:
+def _emit_run_exactly(module: Any, plan: Plan, carried: Carried) -> None:
     code = _builtin(module, "run_exactly")
     _, arguments, given, _ = code.arguments
     context = _context_of(arguments.load(POINTER))
-    result = code.call(
-        "attempt", POINTER, context, _gathered(_word(arguments, 1), given - 1, plan), sys.maxsize
-    )
+    objects = _gathered(_word(arguments, 1), given - 1, plan)
+    states = _word(arguments, given - 1).load(POINTER) if carried else code.constant(None, POINTER)
+    result = code.call("attempt", POINTER, context, objects, sys.maxsize, states)
     with code.when(result.equals(code.data("_Py_NoneStruct"))):
         code.call("Py_IncRef", None, result)
     code.finish(result)
 
 
-def _emit_predict(module: Any, plan: Plan) -> None:
+def _emit_predict(module: Any, plan: Plan, carried: Carried) -> None:
     code = _builtin(module, "predict")
     owner, arguments, given, keywords = code.arguments
     context = _context_of(owner)
     objects = _gathered(arguments, given, plan)
-    takes_out = len(plan.outputs) == 1 and not plan.can_fail  # a failure must not leave `out` half written
-    unplaced = Variable((given > len(plan.inputs)).to(INT64))
+    fed = len(plan.inputs) - len(carried)
+    # A failure must not leave `out` half written.
+    takes_out = len(plan.outputs) == 1 and not (plan.can_fail or has_open_loops(module) or carried)
+    unplaced = Variable((given > fed).to(INT64))
     with code.when(~keywords.equals(None)):
         for position in code.range(0, code.call("PyTuple_Size", INT64, keywords)):
             name = code.call("PyTuple_GetItem", POINTER, keywords, position)
             unplaced.set(unplaced.get() + 1)
-            for at in code.range(given, len(plan.inputs) + takes_out):
+            for at in code.range(given, fed + takes_out):
                 # Names in source code are interned, so their addresses tell them apart.
                 with code.when(name.equals(_word(context, at + Slot.KEYWORDS).load(POINTER))):
                     _word(objects, at).store(_word(arguments, given + position).load(POINTER))
                     unplaced.set(unplaced.get() - 1)
-    with code.when(unplaced.get().equals(0), likely=True):
-        result = code.call("attempt", POINTER, context, objects, _word(context, Slot.MOST_WORK).load(INT64))
+    states, busy = _word(context, Slot.CARRIED).load(POINTER), _word(context, Slot.BUSY)
+    ready = unplaced.get().equals(0)
+    if carried:
+        ready &= ~states.equals(None) & busy.load(INT64).equals(0)
+    with code.when(ready, likely=True):
+        most_work = _word(context, Slot.MOST_WORK).load(INT64)
+        if carried:
+            busy.store(code.index(1))  # safe without atomics: this thread holds the GIL
+        result = code.call("attempt", POINTER, context, objects, most_work, states)
+        if carried:
+            busy.store(code.index(0))
         with code.when(~result.equals(code.data("_Py_NoneStruct")), likely=True):
             code.finish(result)
     method = code.call("PyObject_GetAttr", POINTER, owner, _word(context, Slot.HAND_OVER).load(POINTER))
@@ -109,13 +138,14 @@ def _emit_predict(module: Any, plan: Plan) -> None:
 
 
 class _Attempt:
-    """attempt(context, objects, most_work) gives the result, or null after an error, or a borrowed None."""
+    """attempt(context, objects, most_work, states) gives the result, null on an error, or a borrowed None."""
 
-    def __init__(self, module: Any, plan: Plan) -> None:
-        self.plan = plan
-        self.code = code = Code(module, "attempt", POINTER, [POINTER, POINTER, INT64])
+    def __init__(self, module: Any, plan: Plan, carried: Carried) -> None:
+        self.plan, self.carried = plan, carried
+        self.returned = len(plan.outputs) - len(carried)
+        self.code = code = Code(module, "attempt", POINTER, [POINTER, POINTER, INT64, POINTER])
         code.function.linkage = "internal"
-        self.context, self.objects, self.most_work = code.arguments
+        self.context, self.objects, self.most_work, self.states = code.arguments
         self.null, self.none = code.constant(None, POINTER), code.data("_Py_NoneStruct")
         self.checker = Checker(code, refusal=self.none)
         self.results = _word(self.objects, len(plan.inputs))
@@ -123,9 +153,7 @@ class _Attempt:
 
     def emit(self) -> None:
         code, plan, checker = self.code, self.plan, self.checker
-        inputs = [_word(self.objects, at) for at in range(len(plan.inputs))]
-        for at, (array, port) in enumerate(zip(inputs, plan.inputs), len(OWN_BUFFERS)):
-            _word(self.buffers, at).store(checker.input(array.load(POINTER), port, len(inputs)))
+        self._check_inputs()
         work = in_floats(plan.work, code, checker.sizes)
         checker.expect(work <= self.most_work.to(FLOAT64))
         for size in dict.fromkeys(size for port in plan.outputs for size in port.shape):
@@ -137,8 +165,28 @@ class _Attempt:
         self._allocate_outputs()
         for slot in range(len(OWN_BUFFERS)):
             _word(self.buffers, slot).store(_word(self.context, slot).load(POINTER))
-        self._give_up_unless(self._run(work), self.none)
-        code.finish(self._step_taken() if plan.stateful else self._returned())
+        succeeded = self._run(work)
+        if has_open_loops(code.module):
+            self._give_up_unless(code.call("PyErr_Occurred", POINTER).equals(None), self.null)
+        self._give_up_unless(succeeded, self.none)
+        result = self._step_taken() if plan.stateful else self._returned()
+        for at in range(len(self.carried)):  # the list takes over each reference
+            following = _word(self.results, self.returned + at).load(POINTER)
+            code.call("PyList_SetItem", INT32, self.states, at, following)
+        code.finish(result)
+
+    def _check_inputs(self) -> None:
+        ports, addresses = self.plan.inputs, _word(self.buffers, len(OWN_BUFFERS))
+        fed = len(ports) - len(self.carried)
+        for at in range(fed):
+            _word(addresses, at).store(
+                self.checker.input(_word(self.objects, at).load(POINTER), ports[at], fed)
+            )
+        for at, in_place in enumerate(self.carried):
+            array = self.code.call("PyList_GetItem", POINTER, self.states, at)
+            _word(addresses, fed + at).store(self.checker.state(array, ports[fed + at]))
+            if in_place:
+                _word(self.results, self.returned + at).store(array)
 
     def _give_up_unless(self, condition: Value, result: Value, made: Index | None = None) -> None:
         with self.code.when(~condition, likely=False):
@@ -178,7 +226,8 @@ class _Attempt:
             with code.when(scratch.get().equals(None)):
                 self._give_up_unless(code.constant(False, BOOL), code.call("PyErr_NoMemory", POINTER))
         # A trainer keeps the GIL, so that two threads cannot be in one step.
-        releases, thread = (work > _WORK_WORTH_THE_GIL) & (not self.plan.stateful), Variable(self.null)
+        is_long = (work > _WORK_WORTH_THE_GIL) | has_open_loops(code.module)
+        releases, thread = is_long & (not self.plan.stateful), Variable(self.null)
         with code.when(releases):
             thread.set(code.call("PyEval_SaveThread", POINTER))
         size_array = code.array_of([sizes[name] for name in self.plan.sizes], INT64)
@@ -200,7 +249,7 @@ class _Attempt:
         return self.code.call("PyFloat_FromDouble", POINTER, loss)
 
     def _returned(self) -> Value:
-        code, count = self.code, len(self.plan.outputs)
+        code, count = self.code, self.returned
         if count == 1:
             return self.results.load(POINTER)
         together = code.call("PyTuple_New", POINTER, count)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from typing import NoReturn
 
 from fwdgraph.eager.prepared import PreparedPass
-from fwdgraph.errors import ShapeError
+from fwdgraph.errors import CompileError, ShapeError
 from fwdgraph.graph.feeds import Feeds
 from fwdgraph.graph.graph import Graph
 from fwdgraph.graph.rows import bytes_per_row
@@ -59,11 +60,16 @@ def failing_rows(
     )
 
 
-def raise_refusal(graph: Graph, feeds: Feeds) -> None:
-    """Run only the nodes that can refuse their operands, and what those need."""
-    known = graph.weights() | dict(zip(graph.inputs, feeds.arrays))
-    checks = [node for node in _primitives(graph) if node.operation.can_fail(node)]
-    PreparedPass(checks, known).run(known, feeds.sizes, named_in=graph)
+def explain(graph: Graph, feeds: Feeds | None) -> NoReturn:
+    """Raise the error for a call that failed. `feeds` fail too, and are small enough for the executor."""
+    if feeds is not None:
+        # Only the nodes that can refuse their operands run, and what those need.
+        known = graph.weights() | dict(zip(graph.inputs, feeds.arrays))
+        checks = [node for node in _primitives(graph) if node.operation.can_fail(node)]
+        PreparedPass(checks, known).run(known, feeds.sizes, named_in=graph)
+    raise CompileError(
+        "an index was out of range in compiled code, though not in the executor, which rounds differently"
+    )
 
 
 def _primitives(graph: Graph) -> list[Node]:

@@ -12,12 +12,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fwdgraph.compiler.pipeline import Stateful, make_program
-from fwdgraph.compiler.runtime.failure import check_sizes, failing_rows, raise_refusal
-from fwdgraph.compiler.runtime.native import NativeCode
+from fwdgraph.compiler.runtime.failure import check_sizes, explain, failing_rows
+from fwdgraph.compiler.runtime.native import NativeCode, as_given
 from fwdgraph.compiler.runtime.outputs import can_write_directly, check_out, output_shapes
 from fwdgraph.compiler.runtime.threads import most_work, piece_count, share_rows, thread_count
 from fwdgraph.compiler.target import choose, host_targets
-from fwdgraph.errors import CompileError
 from fwdgraph.graph.feeds import Feeds
 from fwdgraph.graph.graph import Graph
 from fwdgraph.graph.rows import along
@@ -97,10 +96,7 @@ class Compiled(NativeCode):
             pieces = self._pieces(feeds)
             if pieces > 1 and rows > (tile := plan.tile_for(feeds.sizes)):
                 return self._compute_in_pieces(feeds, places, rows, tile, pieces)
-        arrays = signature.cleaned(feeds.arrays)
-        if feeds.single_row:
-            arrays = [array[along(axes, 0)] for array, axes in zip(arrays, signature.batch_axes)]
-        result = self.run_exactly(self, *arrays, *places)
+        result = self.run_exactly(self, *as_given(signature, feeds), *places)
         return self.explain_failure(feeds) if result is None else result
 
     def _pieces(self, feeds: Feeds) -> int:
@@ -137,11 +133,8 @@ class Compiled(NativeCode):
         return self.run_exactly(self, *arrays) is None
 
     def explain_failure(self, feeds: Feeds) -> NoReturn:
-        if found := failing_rows(self.graph, feeds, self.fails):
-            raise_refusal(self.graph, found[1])
-        raise CompileError(
-            "an index was out of range in compiled code, though not in the executor, which rounds differently"
-        )
+        found = failing_rows(self.graph, feeds, self.fails)
+        explain(self.graph, found[1] if found else None)
 
 
 def _returned(places: Sequence[Array]) -> Any:

@@ -12,8 +12,11 @@ from fwdgraph.compiler.memory import aligned_bytes
 from fwdgraph.compiler.pipeline import Program
 from fwdgraph.compiler.runtime import cpython
 from fwdgraph.compiler.runtime.cache import library_for
-from fwdgraph.compiler.runtime.entry import Slot
+from fwdgraph.compiler.runtime.entry import Carried, Slot
 from fwdgraph.compiler.target import Target
+from fwdgraph.graph.feeds import Feeds, Signature
+from fwdgraph.graph.rows import along
+from fwdgraph.ir.arrays import Array
 
 _MOST_SCRATCH_KEPT = 64 << 20
 
@@ -25,10 +28,16 @@ class NativeCode(cpython.Owner):
     """
 
     def __init__(
-        self, program: Program, target: Target, keywords: Sequence[str], most_work: int, doc: str
+        self,
+        program: Program,
+        target: Target,
+        keywords: Sequence[str],
+        most_work: int,
+        doc: str,
+        carried: Carried = (),
     ) -> None:
         self.plan, self._weights = program
-        self._library = library_for(self.plan, target)
+        self._library = library_for(self.plan, target, carried)
         # With free sizes any amount may be needed, and pages that are never touched cost nothing.
         needed = self.plan.most_scratch_bytes
         kept = min(needed, _MOST_SCRATCH_KEPT) if isinstance(needed, int) else _MOST_SCRATCH_KEPT
@@ -52,3 +61,11 @@ class NativeCode(cpython.Owner):
 
     def call_in_python(self, /, *args: Any, **named: Any) -> Any:
         raise NotImplementedError
+
+
+def as_given(signature: Signature, feeds: Feeds) -> list[Array]:
+    """Clean arrays for native code, which tells a single row by its lack of a batch axis."""
+    arrays = signature.cleaned(feeds.arrays)
+    if feeds.single_row:
+        return [array[along(axes, 0)] for array, axes in zip(arrays, signature.batch_axes)]
+    return arrays

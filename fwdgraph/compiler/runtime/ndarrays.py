@@ -10,6 +10,7 @@ import numpy as np
 from fwdgraph.compiler.cpu.emit.cursor import size_of
 from fwdgraph.compiler.cpu.emit.values import BYTE, INT32, POINTER, Code, Index, Value, Variable
 from fwdgraph.compiler.plan import Port
+from fwdgraph.compiler.runtime.numbers import number_reader
 from fwdgraph.ir.arrays import BOOL, FLOAT32, FLOAT64, INT64, DType
 
 
@@ -47,15 +48,33 @@ class Checker:
     def expect(self, condition: Value) -> None:
         self.code.return_unless(condition, self._refusal)
 
-    def input(self, array: Value, port: Port, inputs: int) -> Value:
-        """The address of the array's elements, in the port's dtype."""
+    def input(self, feed: Value, port: Port, inputs: int) -> Value:
+        """The address of the feed's elements, in the port's dtype. So many `inputs` share the stack."""
         code = self.code
-        self.expect(~array.equals(None))
+        self.expect(~feed.equals(None))
+        room = _CONVERSION_BYTES // port.dtype.itemsize // inputs if port.dtype.kind == "f" else 0
+        if port.shape:
+            return self._elements(feed, port, room)
+        held = BYTE if port.dtype == BOOL else port.dtype
+        place, kind = code.stack(held), feed.at(Field.TYPE).load(POINTER)
+        is_array = kind.equals(code.data("PyArray_Type"))
+        with code.when(is_array):
+            place.store(self._elements(feed, port, min(room, 2)).load(held))
+            self._spans.pop()  # the copy overlaps no output
+        with code.when(~is_array):
+            self.expect(code.call(number_reader(code.module, port.dtype), BOOL, feed, kind, place))
+        return place
+
+    def state(self, array: Value, port: Port) -> Value:
+        """As `input`, for an array that a stream made, and that needs no conversion."""
+        return self._elements(array, port, room=0)
+
+    def _elements(self, array: Value, port: Port, room: int) -> Value:
+        code = self.code
         tag, elements = self._check(array, port, CLEAN)
         data = Variable(array.at(Field.DATA).load(POINTER))
         self._spans.append((data.get(), data.get().at(elements * (tag >> 8))))
         with code.when(~tag.equals(_tag(port.dtype)), likely=False):
-            room = _CONVERSION_BYTES // port.dtype.itemsize // inputs if port.dtype.kind == "f" else 0
             self.expect(elements < room)
             if room:
                 copy = code.stack(port.dtype, room)
