@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from benchmarks.cases import COMPILED, Case
 from benchmarks.charts import save_chart
-from benchmarks.machine import describe
+from benchmarks.machine import describe, memory_bandwidth
 from benchmarks.results import Result, is_ours
 from benchmarks.suites import SUITES
 from benchmarks.tables import caption, sections
@@ -46,7 +46,8 @@ def measure(case: Case, options: argparse.Namespace, core_peak: float) -> Result
     seconds = 0.01 if options.quick else options.seconds
     timings, failures = race(replace(job, entries=entries), seconds, options.threads)
     peak = core_peak * options.threads / (2 if job.dtype == "float64" else 1)
-    return Result(case, timings, failures, job.flops, peak)
+    bandwidth = job.bytes_read and memory_bandwidth(job.bytes_read)
+    return Result(case, timings, failures, job.flops, peak, job.bytes_read, bandwidth)
 
 
 def report(suite: str, results: list[Result], machine: dict, options: argparse.Namespace) -> None:

@@ -36,6 +36,7 @@ class Job:
     expected: list[Any]  # the right results of the first calls
     flops: int | None = None  # of the matrix products in one call, with no credit for zeros
     dtype: str = "float32"
+    bytes_read: int | None = None  # of weights in one call, where they are too many for the caches
 
 
 @dataclass(frozen=True)

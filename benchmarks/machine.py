@@ -9,7 +9,9 @@ from functools import partial
 from itertools import product
 from typing import Any
 
+import numpy as np
 from llvmlite import binding
+from threadpoolctl import threadpool_limits
 
 PACKAGES = [
     "fwdgraph",
@@ -36,6 +38,14 @@ def describe() -> dict[str, Any]:
         "environment": {name: value for name, value in os.environ.items() if name.startswith(SETTINGS)},
         "peak_gflops": peak_gflops(),
     }
+
+
+def memory_bandwidth(size: int) -> float:
+    """The bytes a second at which one core reads an array of this size, in the faster of two ways."""
+    matrix = np.ones((size // 16384, 4096), "float32")
+    with threadpool_limits(1):
+        reads = (matrix.max, partial(matrix.dot, matrix[0]))
+        return matrix.nbytes / min(min(timeit.repeat(read, number=1, repeat=10)) for read in reads)
 
 
 def peak_gflops() -> float:

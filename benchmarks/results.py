@@ -36,6 +36,8 @@ class Result:
     failures: dict[str, str]
     flops: int | None
     peak_gflops: float  # for this case's dtype and threads
+    bytes_read: int | None = None
+    bandwidth: float | None = None  # the bytes that one core can read from memory in a second
 
     def fastest(self, who: str) -> str | None:
         """The fastest entry of a contender, or of BEST_RUNTIME or BEST_PEER, if any ran."""
@@ -73,6 +75,9 @@ class Result:
     def share_of_peak(self, entry: str) -> float | None:
         return self.flops and self.gflops(entry) / self.peak_gflops
 
+    def bytes_per_second(self, entry: str) -> float | None:
+        return self.bytes_read and self.bytes_read / self.timings[entry].median
+
     def as_json(self) -> dict[str, Any]:
         return {
             "case": self.case.name,
@@ -81,9 +86,11 @@ class Result:
                     **asdict(timing),
                     "gflops": self.gflops(entry),
                     "share_of_peak": self.share_of_peak(entry),
+                    "bytes_per_second": self.bytes_per_second(entry),
                 }
                 for entry, timing in self.timings.items()
             },
+            "bandwidth": self.bandwidth,
             "failures": self.failures,
             "over_best_runtime": self.ratio(BEST_RUNTIME),
             "over_numba": self.ratio("Numba"),

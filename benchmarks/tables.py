@@ -31,12 +31,16 @@ def caption(machine: dict[str, Any], threads: int) -> str:
 
 
 def _figures(result: Result, entry: str) -> dict[str, str]:
-    timing = result.timings[entry]
+    timing, rate = result.timings[entry], result.bytes_per_second(entry)
     return {
         "Median": show_time(timing.median),
         "p99": show_time(timing.p99),
         "GFLOP/s": three_digits(result.gflops(entry)) if result.flops else "",
         "Of peak": f"{result.share_of_peak(entry):.0%}" if result.flops else "",
+        "GB/s": three_digits(rate / 1e9) if rate else "",
+        "Of memory's": f"{rate / result.bandwidth:.0%} of {three_digits(result.bandwidth / 1e9)}"
+        if rate
+        else "",
         "Compile": show_time(timing.compile_time),
     }
 

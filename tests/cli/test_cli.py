@@ -146,6 +146,13 @@ def test_compile_writes_an_object_file_and_a_header(command):
     assert Path("net.h").read_text() != Path("build/net.h").read_text()
 
 
+def test_compile_adds_a_stream_for_a_state(command):
+    total = fg.input("total", (2,))
+    fg.Graph(fg.add(total, fg.input("x", (2,)), name="more")).save("adder.safetensors")
+    command("compile adder.safetensors --state total=more")
+    assert "float *state_total;" in Path("adder.h").read_text()
+
+
 def test_compile_reports_and_writes_files_only_if_asked(command):
     assert command("compile net.safetensors --report") == NETWORK.compile_report() + "\n"
     assert "define" in command("compile net.safetensors --ir")

@@ -14,7 +14,8 @@ from c_programs import run_c
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fwdgraph as fg
-from fwdgraph.compiler.plan import Role, leaves
+from fwdgraph.compiler.plan import FULL_TILE, Role, leaves
+from fwdgraph.ir.sizes import resolve
 from fwdgraph.ops.slices import strided_slice
 
 
@@ -129,7 +130,8 @@ def test_only_the_two_products_read_the_cache(graph):
         if operand not in [store.operand for store in call.kernel.stores]
     ]
     assert len(readers) == 2
-    assert not any("past" in str(size) and "128" in str(size) for size in plan.scratch)
+    sizes = {FULL_TILE: 1, "new": 1, "past": 1000}
+    assert resolve(plan.scratch_bytes, sizes) < 2 * 1000 * 16 * 4  # too little for a copy of one cache
 
 
 def test_states_that_gain_the_same_entries_stay_apart_and_one_listed_twice_is_returned():

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from processes import cap_memory, in_new_process, linux_only
 
 import fwdgraph as fg
+from fwdgraph.ops.slices import strided_slice
 
 RANDOM = np.random.default_rng(0)
 X, V, W = (RANDOM.normal(size=shape).astype("float32") for shape in [(900, 3), (3, 200), (200, 2)])
@@ -226,3 +227,11 @@ def test_labels_are_an_output(numba):
     classify = fg.to_numba(fg.Graph(fg.label(fg.argmax(fg.input("x", ("batch", 3)), axis=1), names)))
     assert classify(X).tolist() == [names[at] for at in X.argmax(1)]
     assert numba.njit(lambda row: classify(row) == "zébra")(np.float32([0, 1, 0]))
+
+
+def test_an_output_of_a_negative_size_is_an_error():
+    x = fg.input("x", ("n",))
+    rest = fg.to_numba(fg.Graph(strided_slice(x, -1, 3, 1, x.shape[0] - 3)))
+    assert_array_equal(rest(np.arange(5, dtype="float32")), [3, 4])
+    with pytest.raises(fg.ShapeError, match="cannot take feeds of these sizes"):
+        rest(np.ones(2, "float32"))
