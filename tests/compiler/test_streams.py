@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import pydoc
 import sys
 import tracemalloc
 import weakref
@@ -260,6 +261,7 @@ def test_nothing_leaks():
 
 def test_a_stream_describes_itself():
     assert repr(CELL.stream(HIDDEN)) == "<Stream x (batch, 3) -> y (batch, 2), with state h (batch, 4)>"
+    assert "carries its state from call to call" in pydoc.render_doc(CELL.stream(HIDDEN))
 
 
 def unfed():

@@ -60,8 +60,10 @@ class Stream(functools.partial[Any]):  # a `__call__` in Python would cost more 
         code = self._code
         code.start_from(carried.initial_values(code.graph, code.states, initial, code.initial))
 
-    def __get__(self, instance: Any, owner: Any = None) -> Stream:
-        return self  # from Python 3.14, a partial in a class would become a method
+    if sys.version_info >= (3, 13):  # a partial in a class warns there, and later becomes a method
+
+        def __get__(self, instance: Any, owner: Any = None) -> Stream:
+            return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         code = self._code
