@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fwdgraph.autodiff.reverse import backpropagate, require_float
 from fwdgraph.errors import GradientError
 from fwdgraph.ir.node import Node, as_node_tuple
 from fwdgraph.ir.op import Kind, RowRole
-from fwdgraph.ir.order import ordered, sources_of
+from fwdgraph.ir.order import downstream, ordered, sources_of, with_bodies
 from fwdgraph.ir.shapes import Shape, show
 from fwdgraph.ir.sizes import Name, Size, product
+from fwdgraph.ir.subgraph import copies, needs_of, subgraphs_of
+from fwdgraph.ops.control import scan
+from fwdgraph.ops.control_primitives import COND, EVERY, RESULT
 from fwdgraph.ops.counts import arange
 from fwdgraph.ops.elementwise import cast, equal, gradient
 from fwdgraph.ops.leaves import stand_in
@@ -19,6 +23,8 @@ from fwdgraph.ops.slices import concatenate
 from fwdgraph.ops.traced import traceable
 
 _BATCH = Name("batch")
+
+Place = int | RowRole  # the axis, from the end, along which a node has the rows
 
 
 @traceable
@@ -56,27 +62,72 @@ def _row_axes(y: Node, x: Node) -> tuple[int, int]:
         raise GradientError(f"jacobian: y {show(y.shape)} and x {show(x.shape)} must share their batch axis")
     x_axis, y_axis = x.shape.index(rows), y.shape.index(rows)
     nodes = ordered([y], sources_of)
-    axis_of: dict[Node, int | RowRole] = {
-        node: x_axis - x.ndim for node in nodes if node.identity is x.identity
-    }
-    for node in nodes:
-        found = set()
-        for position, axis in enumerate(map(axis_of.get, node.sources)):
-            if isinstance(axis, int) and node.body is None:
-                found.add(node.operation.rows(node, position, axis, rows))
-            elif axis is not None:
-                found.add(axis)
-        if found:
-            axis_of[node] = found.pop() if len(found) == 1 else RowRole.MIXES
+    axis_of = _followed(nodes, {node: x_axis - x.ndim for node in nodes if node.identity is x.identity}, rows)
     if rows != 1 and axis_of.get(y, y_axis - y.ndim) != y_axis - y.ndim:
         raise GradientError(f"jacobian: a row of {y.name!r} depends on other rows of {x.name!r}; use fg.grad")
     return x_axis, y_axis
+
+
+def _followed(nodes: Sequence[Node], given: Mapping[Node, Place], rows: Size) -> dict[Node, Place]:
+    """Where the rows lie in each of these nodes that depends on a given one, or that they are mixed."""
+    places = dict(given)
+    for node in nodes:
+        if subgraphs_of(node):
+            places |= _followed_inside(node, places, rows)
+            continue
+        if node.is_a(RESULT, EVERY):
+            inside = subgraphs_of(node.inputs[0])
+            picked = (
+                [node.attrs["of"]] if node.is_a(EVERY) else [x.results[node.attrs["index"]] for x in inside]
+            )
+            if (
+                node.is_a(RESULT) and node.inputs[0].operation is not COND
+            ):  # after no steps, it is the first carry
+                picked.append(inside[0].arguments[node.attrs["index"]])
+            found = {places[each] for each in picked if each in places}
+        else:
+            found = {
+                node.operation.rows(node, at, place, rows)
+                if isinstance(place, int) and node.body is None
+                else place
+                for at, place in enumerate(map(places.get, node.sources))
+                if place is not None
+            }
+        if found:
+            places[node] = found.pop() if len(found) == 1 else RowRole.MIXES
+    return places
+
+
+def _followed_inside(control: Node, outside: Mapping[Node, Place], rows: Size) -> dict[Node, Place]:
+    found: dict[Node, Place] = {}
+    for subgraph in subgraphs_of(control):
+        pairs = zip(reversed(subgraph.arguments), reversed(control.inputs))
+        given = {x: outside[operand] for x, operand in pairs if operand in outside}
+        given |= {x: RowRole.MIXES for x in given if given[x] == -x.ndim - 1}  # the steps are the rows
+        while True:
+            places = _followed(subgraph.computed, given, rows)
+            carried = zip(subgraph.arguments[: control.attrs.get("carries", 0)], subgraph.results)
+            handed = {x: places[after] for x, after in carried if after in places}
+            merged = given | {x: at if given.get(x, at) == at else RowRole.MIXES for x, at in handed.items()}
+            if merged == given:
+                break
+            given = merged
+        found |= places
+    return found
 
 
 def _for_each_seed(result: Node, seed: Node, seeds: Node) -> Node:
     """`result` for many values of `seed` at once, which lie along a new first axis."""
     count = seeds.shape[0]
     stacked = {seed: seeds}
+    order = with_bodies([result])
+    varying = downstream(order, [seed], needs_of)
+    if any(map(subgraphs_of, varying)):  # loops and branches take the seeds one after another
+        given = {node: node for node in order if node not in varying}
+        one_by_one: Node = scan(
+            lambda _, each: (None, copies([result], given | {seed: each})[result]), None, seeds
+        )[1]
+        return one_by_one
     for node in ordered([result], sources_of):
         if node.body in stacked:
             stacked[node] = stacked[node.body]

@@ -29,7 +29,9 @@ from fwdgraph.compiler.plan import (
     Plan,
     Port,
     Role,
+    While,
     leaves,
+    walk,
 )
 from fwdgraph.compiler.schedules import Schedule
 from fwdgraph.compiler.target import Target
@@ -104,6 +106,7 @@ def run_passes(
     ports = [Port(node.dtype, node.shape, graph.batch_axes(node)) for node in (*graph.inputs, *graph.outputs)]
     input_ports, output_ports = tuple(ports[: len(inputs)]), tuple(ports[len(inputs) :])
     tiled = [launch.kernel for launch in schedules if launch.stage.tiled]
+    ends = not any(isinstance(each, While) for each in walk(tree))  # only the main thread sees Ctrl-C
     plan = Plan(
         inputs=input_ports,
         outputs=output_ports,
@@ -113,7 +116,7 @@ def run_passes(
         scratch=allocation.scratch,
         tile=rows_per_tile(tiled, allocation.scratch, packing.size, tiling.accumulated, target),
         work=substitute(total(map(_work, tree)), {TILE_ROWS: batch or 1}),
-        divisible=tiling.rows_stay_apart and _can_be_cut(input_ports, output_ports, batch or ""),
+        divisible=tiling.rows_stay_apart and ends and _can_be_cut(input_ports, output_ports, batch or ""),
         stateful=bool(updates),
         flushes_subnormals=target.is_x86 and any(isinstance(launch.kernel, Gemm) for launch in schedules),
     )

@@ -78,6 +78,7 @@ class If:
 @dataclass(frozen=True)
 class While:
     flag: Any
+    patience: int  # the steps after which it looks for Ctrl-C again: a power of two
     body: tuple[Any, ...]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import graphviz
@@ -10,6 +11,7 @@ import graphviz
 from fwdgraph.draw import markup, style
 from fwdgraph.draw.cards import Cards
 from fwdgraph.draw.coloring import Figures, Scale, figures_of
+from fwdgraph.draw.loops import with_loops_opened
 from fwdgraph.draw.outline import (
     Box,
     Scope,
@@ -43,10 +45,13 @@ def draw_operations(
     direction: str | None = None,
     limit: int | None = None,
 ) -> graphviz.Digraph:
-    graph = scene.graph
     if direction not in (None, "LR", "TB"):
         raise GraphError(f"direction= is 'LR' (left to right) or 'TB' (top to bottom), got {direction!r}")
     figures = None if color is None else figures_of(scene, color)
+    scene, handed_on = with_loops_opened(scene)
+    graph = scene.graph
+    if figures:
+        figures = replace(figures, by_node={graph[node]: figure for node, figure in figures.by_node.items()})
     centre = [] if around is None else [graph[around]]
     nodes = (
         neighbourhood(graph, centre[0], whole_number(radius, "radius", 0)) if centre else list(graph.nodes)
@@ -75,6 +80,7 @@ def draw_operations(
     cards = Cards(scene, minor, brief=crowded, flat=direction == "TB")
     _add_boxes(dot, {box: (ids[box], _attributes(box, cards, figures, scale)) for box in boxes})
     _add_arrows(dot, ids, cards)
+    _add_carries(dot, ids, handed_on)
     if centre:
         _mark_cuts(dot, scene, set(nodes), ids)
 
@@ -147,6 +153,14 @@ def _add_arrows(dot: graphviz.Digraph, ids: dict[Box, str], cards: Cards) -> Non
             # With its heavier arrows, the path of the data runs straight and the weights join from the side.
             weight = 1 if cards.role(source) in ("parameter", "constant") else 4
             dot.edge(ids[source], name, weight=str(weight), minlen=str(1 + depth if depth <= 2 else 1))
+
+
+def _add_carries(dot: graphviz.Digraph, ids: dict[Box, str], handed_on: list[tuple[Node, Node]]) -> None:
+    """A dashed arrow back from what a step hands on."""
+    home = {node: name for box, name in ids.items() for node in box.nodes}
+    for after, carry in handed_on:
+        if after in home and carry in home and home[after] != home[carry]:
+            dot.edge(home[after], home[carry], style="dashed", constraint="false", tooltip="next step")
 
 
 def _mark_cuts(dot: graphviz.Digraph, scene: Scene, shown: set[Node], ids: dict[Box, str]) -> None:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, takewhile
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from fwdgraph.eager.backward import Gradients
 from fwdgraph.eager.run import Run
 from fwdgraph.errors import DTypeError, GraphError, ShapeError
@@ -32,7 +34,11 @@ class Scene:
         return self.graph.name_of(node)
 
     def value(self, node: Node) -> Array | None:
-        return None if self.run is None else self.run[node]
+        """Of a node in a branch, only the values of the steps in which it ran."""
+        value = None if self.run is None else self.run[node]
+        if isinstance(value, np.ma.MaskedArray):
+            return value.compressed() if value.count() else None
+        return value
 
     def gradient(self, node: Node) -> Array | None:
         if self.gradients is None or node not in self.gradients or node.is_a(CONSTANT):

@@ -231,9 +231,13 @@ class Graph(Drawable):
         """The node's name in this graph. An automatic name may be another in another graph."""
         return self.names.of(node)
 
+    def owner_of(self, node: Node) -> Node:
+        """The node of this graph that holds this one from within a composite, or else the node itself."""
+        return self.template.derived(_owners).get(node.identity, node)
+
     def describe(self, node: Node) -> str:
         """How an error names a node: "take 'lookup'". A node inside another goes by that one's name."""
-        owner = self.template.derived(_owners).get(node.identity, node)
+        owner = self.owner_of(node)
         return f"{owner.op} {self.name_of(owner)!r}"
 
     @property
@@ -261,6 +265,13 @@ class Graph(Drawable):
         graph.__dict__.update(
             shared, _template=self.template, _weights=weights, _cut_off=cut_off, _derived={}
         )
+        return graph
+
+    def showing(self, nodes: Mapping[Identity, Node]) -> Graph:
+        """For a drawing: this graph with these counterparts of its nodes, and of those inside its loops."""
+        graph = self._holding(self._weights, self._cut_off)
+        graph.__dict__.update(_versions=nodes, nodes=tuple(nodes.values()))
+        graph.__dict__["inputs"] = tuple(nodes[node.identity] for node in self.inputs)
         return graph
 
     def with_outputs(self, outputs: Node | Iterable[Node], inputs: Iterable[Node] | None = None) -> Graph:

@@ -14,7 +14,7 @@ from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.identity import AutomaticName
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import downstream, owners
-from fwdgraph.ir.subgraph import nodes_inside
+from fwdgraph.ir.subgraph import ARGUMENT, nodes_inside, subgraphs_of
 from fwdgraph.ops.leaves import INPUT, PARAMETER
 
 
@@ -32,8 +32,15 @@ class Names:
         for node, path in nodes_inside(nodes):
             if self._by_identity.setdefault(node.identity, node) is node:
                 self.holders.setdefault(node, path)
-        self._by_name = _assigned(nodes, list(self.holders), kept)
+        self._by_name = _assigned(nodes, [x for x in self.holders if not x.is_a(ARGUMENT)], kept)
         self._names = {node.identity: name for name, node in self._by_name.items()}
+        for control in dict.fromkeys(path[-1] for path in self.holders.values()):
+            for subgraph in subgraphs_of(
+                control
+            ):  # an argument goes by the name of the node that it stands for
+                for node, operand in zip(reversed(subgraph.arguments), reversed(control.inputs)):
+                    if node.is_a(ARGUMENT):
+                        self._names[node.identity] = self._names[operand.identity]
         size = (len(weights), len(nodes))
         for name, node in self._by_name.items():
             if not node.given_name:

@@ -3,30 +3,42 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from fwdgraph.eager.executor import Sizes
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.sizes import resolve
+from fwdgraph.ir.subgraph import subgraphs_of
 from fwdgraph.ops.elementwise import cast
 from fwdgraph.ops.indexing import scatter_add
 
 
-def flops(node: Node, sizes: Sizes) -> int:
-    """Arithmetic operations: two for a multiply-add, one for any other on one element, none for a move."""
+def flops(nodes: Sequence[Node], sizes: Sizes) -> dict[Node, int]:
+    """Arithmetic operations: two for a multiply-add, one for any other on one element, none for a move.
+
+    A loop counts for its first result: all steps of a scan, one of a while_loop, and the costlier branch.
+    """
+    counted: set[Node] = set()
 
     def elements(step: Node) -> int:
-        return math.prod(resolve(size, sizes) for size in step.shape)
+        return math.prod(max(resolve(size, sizes), 0) for size in step.shape)
 
     def cost(step: Node) -> int:
+        if subgraphs_of(step) and step not in counted:
+            counted.add(step)
+            each = max(
+                sum(cost(x) for x in inside.computed if x.body is None) for inside in subgraphs_of(step)
+            )
+            return each * max(resolve(step.attrs.get("length", 1), sizes), 0)
         if step.kind is Kind.MATMUL:
-            return 2 * elements(step) * resolve(step.inputs[0].shape[-1], sizes)
+            return 2 * elements(step) * max(resolve(step.inputs[0].shape[-1], sizes), 0)
         if step.kind is Kind.REDUCE or step.is_a(scatter_add):
             return elements(step.inputs[0])
         return elements(step) if step.kind is Kind.ELEMENTWISE and not step.is_a(cast) else 0
 
-    return sum(cost(step) for step in _steps_inside(node) if step.body is None)
+    return {node: sum(cost(step) for step in _steps_inside(node) if step.body is None) for node in nodes}
 
 
 def _steps_inside(node: Node) -> list[Node]:

@@ -9,14 +9,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fwdgraph.eager.backward import Gradients
+from fwdgraph.eager.inside import steps_of
 from fwdgraph.eager.run import Run
-from fwdgraph.inspect.arithmetic import worked
+from fwdgraph.inspect.causes import causes, equation
 from fwdgraph.inspect.explain import formula
-from fwdgraph.inspect.masks import COMPARISONS, faults_made, has_fully_masked_row, is_deliberate, is_log_mask
+from fwdgraph.inspect.masks import COMPARISONS, is_deliberate, is_log_mask
 from fwdgraph.inspect.numbers import is_finite, number
 from fwdgraph.inspect.queries import Index, as_fed, first_index, varying_floats, with_batch_axis
 from fwdgraph.inspect.text import subscript
-from fwdgraph.inspect.working import Working, backward_working, forward_working
+from fwdgraph.inspect.working import backward_working, forward_working
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import ordered
@@ -35,6 +36,7 @@ class NonFinite:
     operands: dict[str, Array]
     message: str
     gradient_of: Node | None = None
+    steps: Index = ()  # if it began in a loop, the step of each loop around it, from the outermost
 
     @property
     def origin(self) -> Origin | None:
@@ -106,42 +108,40 @@ def _given_fault(run: Run, node: Node) -> NonFinite:
 
 def _computed_faults(run: Run, node: Node) -> Iterator[NonFinite]:
     working = forward_working(run, node)
-    steps, values = _spoiled_steps(working), working.values
-    for step in steps:
-        if step.body is not None or not step.inputs or not (made := faults_made(step, values)).any():
+    for primitive, made, text, steps in causes(working):
+        if (inner := run.graph.owner_of(primitive)) in run.graph.names.holders:
+            yield _report_inside(run, inner, node, made, text, steps)
             continue
         flags = ~np.isfinite(working.value)
         if made.shape == flags.shape and (made & flags).any():  # the other infinities are a mask's
-            flags = made = made & flags
+            flags = made & flags
         elif np.isnan(working.value).any():
             flags = np.isnan(working.value)
-        if any(has_fully_masked_row(each, values) for each in steps):
-            cause = "every score in a row is masked with -inf, which leaves softmax nothing to choose"
-        else:
-            cause = _equation(working, step, made)
-        yield _report(run, node, first_index(flags), cause)
+        yield _report(run, node, first_index(flags), text, steps)
 
 
-def _spoiled_steps(working: Working) -> list[Node]:
-    """The steps by which something not finite got into the result. An overflow that healed is not one."""
-
-    def spoiled_sources(step: Node) -> list[Node]:
-        return [x for x in step.sources if x not in working.given and not is_finite(working.values[x])]
-
-    return [] if working.result in working.given else ordered([working.result], spoiled_sources)
-
-
-def _equation(working: Working, step: Node, made: Array) -> str:
-    index = first_index(made)
-    arithmetic = worked(working._replace(result=step), index).text
-    return f"{arithmetic} = {number(working.values[step][index])}"
-
-
-def _report(run: Run, node: Node, index: Index, cause: str) -> NonFinite:
+def _report(run: Run, node: Node, index: Index, cause: str, steps: Index = ()) -> NonFinite:
     index = as_fed(run, node, index)
     value = float(run[node][index])
-    message = f"{_described(run, node)} made {number(value)}{_at(run, node, index)}: {cause}."
-    return NonFinite(node, index, value, _operands(run, node), message)
+    message = f"{_described(run, node)} made {number(value)}{_at(run, node, index)}: {_in(steps)}{cause}."
+    return NonFinite(node, index, value, _operands(run, node), message, steps=steps)
+
+
+def _report_inside(run: Run, node: Node, outer: Node, made: Array, cause: str, steps: Index) -> NonFinite:
+    """For a node of a loop or a branch, whose result is `outer`."""
+    own_steps = steps[: len(steps_of(run.graph.names.holders[node]))]
+    values = np.asarray(run[node])[own_steps]
+    flags = ~np.isfinite(values)
+    index = first_index(flags & made.reshape(flags.shape) if made.size == flags.size else flags)
+    place = f"{_at(run, node, index)} in {run.graph.describe(outer)}"
+    message = f"{_described(run, node)} made {number(values[index])}{place}: {_in(steps)}{cause}."
+    return NonFinite(
+        node, (*own_steps, *index), float(values[index]), _operands(run, node), message, steps=steps
+    )
+
+
+def _in(steps: Index) -> str:
+    return "".join(f"in {'its ' * bool(depth)}step {step}, " for depth, step in enumerate(steps))
 
 
 def _infinite_output(run: Run) -> NonFinite | None:
@@ -157,7 +157,7 @@ def _infinite_output(run: Run) -> NonFinite | None:
         while earlier := [x for x in node.inputs if is_computed(x) and (run[x] == np.inf).any()]:
             node, infinity = earlier[0], np.inf
         flags = with_batch_axis(run, node) == infinity
-        return _report(run, node, first_index(flags), _equation(forward_working(run, node), node, flags))
+        return _report(run, node, first_index(flags), equation(forward_working(run, node), node, flags))
     return None
 
 
@@ -188,7 +188,10 @@ def _backward_faults(gradients: Gradients, spoiled: set[Node]) -> Iterator[NonFi
             share = backward_working(gradients, node, operand)
             made = ~np.isfinite(share.value) & ~np.isfinite(gradients[operand])
             if made.any():
-                yield _gradient_report(gradients, node, operand, made, _equation(share, share.result, made))
+                inside = next((cause for cause in causes(share) if cause.steps), None)
+                text = _in(inside.steps) + inside.text if inside else equation(share, share.result, made)
+                report = _gradient_report(gradients, node, operand, made, text)
+                yield replace(report, steps=inside.steps if inside else ())
 
 
 def _gradient_report(gradients: Gradients, node: Node, operand: Node, made: Array, cause: str) -> NonFinite:

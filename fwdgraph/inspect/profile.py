@@ -50,7 +50,7 @@ def profile(run: Run) -> Profile:
     return Profile(
         graph,
         seconds=dict.fromkeys(names.values(), 0.0) | _best_times(run),
-        flops={name: flops(node, run.sizes) for node, name in names.items()},
+        flops={names[node]: count for node, count in flops(graph.nodes, run.sizes).items()},
         bytes={name: run[node].nbytes for node, name in names.items()},
     )
 

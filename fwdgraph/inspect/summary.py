@@ -10,14 +10,17 @@ from fwdgraph.inspect.nonfinite import first_nonfinite
 from fwdgraph.inspect.numbers import number, statistics
 from fwdgraph.inspect.text import abridged, listed_nodes, table
 from fwdgraph.ir.node import Node
+from fwdgraph.ir.order import ordered, sources_of
+from fwdgraph.ir.requirements import requirements_of
 from fwdgraph.ir.shapes import show
+from fwdgraph.ir.sizes import Name, resolve
 from fwdgraph.ops.leaves import PARAMETER
 
 
 def graph_summary(graph: Graph, limit: int | None) -> str:
-    sizes = dict.fromkeys(graph.signature.sizes, 1)
+    sizes = _smallest_sizes(graph)
     weights = {node: node.attrs["value"].size for node in graph.nodes if node.is_a(PARAMETER)}
-    costs = {node: flops(node, sizes) for node in graph.nodes}
+    costs = flops(graph.nodes, sizes)
 
     def row(node: Node) -> list[str]:
         figures = (f"{count:,}" if count else "" for count in (weights.get(node), costs[node]))
@@ -29,9 +32,17 @@ def graph_summary(graph: Graph, limit: int | None) -> str:
     lines = [table(["node", "op", "shape", "dtype", "parameters", unit], [*rows, total], text_columns=4), ""]
     for title, nodes in (("Inputs", graph.inputs), ("Outputs", graph.outputs)):
         lines.append(f"{title}: {', '.join(map(graph.name_of, nodes)) or 'none'}")
-    if others := [f"{name} = 1" for name in sizes if name != graph.signature.batch]:
+    if others := [f"{name} = {size}" for name, size in sizes.items() if name != graph.signature.batch]:
         lines.append(f"FLOPs are counted for {', '.join(others)}.")
     return "\n".join(lines)
+
+
+def _smallest_sizes(graph: Graph) -> dict[Name, int]:
+    """1 for the batch, and for the other free sizes the least power of two that the graph can take."""
+    requirements = requirements_of(ordered(graph.outputs, sources_of))
+    tries = [{x: 1 if x == graph.signature.batch else 2**n for x in graph.signature.sizes} for n in range(17)]
+    margins = [margin for each in requirements for margin in each.margins]
+    return next((sizes for sizes in tries if all(resolve(x, sizes) >= 0 for x in margins)), tries[0])
 
 
 def run_summary(run: Run, limit: int | None) -> str:

@@ -29,15 +29,6 @@ def _arithmetic(function: Callable[[Size, Size], Size]) -> Callable[[FreeSize, S
     return method
 
 
-def _comparison(op: str) -> Callable[[FreeSize, Any], Any]:
-    def method(size: FreeSize, other: Any) -> Any:
-        from fwdgraph.ops import elementwise
-
-        return NotImplemented if type(other) is str else getattr(elementwise, op)(size, other)
-
-    return method
-
-
 class FreeSize:
     """A size that only a run knows. `+ - * // %` give sizes, `< <= > >=` give nodes, and ops take it."""
 
@@ -50,7 +41,18 @@ class FreeSize:
     __floordiv__ = _arithmetic(lambda a, b: _floor_divided(a, b))
     __rfloordiv__ = _arithmetic(lambda a, b: _floor_divided(b, a))
     __mod__ = _arithmetic(lambda a, b: a - a // b * b)
-    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("less", "less_equal", "greater", "greater_equal"))
+
+    def _compared(self, op: str, other: Any) -> Any:
+        from fwdgraph.ops import elementwise
+
+        return NotImplemented if type(other) is str else getattr(elementwise, op)(self, other)
+
+    __lt__, __le__ = (
+        functools.partialmethod(_compared, "less"),
+        functools.partialmethod(_compared, "less_equal"),
+    )
+    __gt__ = functools.partialmethod(_compared, "greater")
+    __ge__ = functools.partialmethod(_compared, "greater_equal")
 
     def __neg__(self) -> Size:
         return product([-1, self])

@@ -1,4 +1,4 @@
-"""Loops and branches, against the same functions as plain Python on NumPy arrays and in JAX."""
+"""Loops and branches, against the same functions as plain Python on NumPy arrays."""
 
 import pickle
 from types import SimpleNamespace

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from fwdgraph.compiler.estimates import estimate
 from fwdgraph.compiler.passes.fuse import FusionGroup
 from fwdgraph.compiler.passes.kernel_builder import KernelBuilder, Launch, Storage
 from fwdgraph.compiler.passes.views import View
-from fwdgraph.compiler.plan import Check, For, If, While
+from fwdgraph.compiler.plan import Check, For, If, While, leaves
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.requirements import Requirement
-from fwdgraph.ir.sizes import substitute
+from fwdgraph.ir.sizes import product, substitute
 from fwdgraph.ir.subgraph import CARRY, subgraphs_of
 from fwdgraph.ops.control_primitives import COND, WHILE
+
+_WORK_BETWEEN_SIGNALS, _WORK_OF_A_CALL = 2e8, 1000  # some milliseconds, and some nanoseconds
 
 Lowered = Callable[[Sequence[FusionGroup]], tuple[Any, ...]]  # the statements for some groups
 
@@ -43,6 +46,8 @@ def lower_control(group: FusionGroup, storage: Storage, lowered: Lowered) -> Ite
 
     yield from map(copied, control.inputs, carries)
     if control.operation is WHILE:
-        yield While(View.of_whole(carries[0]), (*bodies[0], *map(copied, step.results, carries)))
+        body = (*bodies[0], *map(copied, step.results, carries))
+        work = sum(_WORK_OF_A_CALL + estimate(product(launch.kernel.extents)) for launch in leaves(body))
+        yield While(View.of_whole(carries[0]), 1 << int(_WORK_BETWEEN_SIGNALS / work).bit_length(), body)
     else:
         yield For(control.attrs["length"], 1, control.attrs["step"], None, bodies[0])

@@ -15,7 +15,6 @@ from fwdgraph.compiler.cpu.emit.loops import emit_loop
 from fwdgraph.compiler.cpu.emit.sparse import emit_sparse_gemm
 from fwdgraph.compiler.cpu.emit.transpose import emit_transpose
 from fwdgraph.compiler.cpu.emit.values import BYTE, INT32, POINTER, Code, Value, Variable
-from fwdgraph.compiler.estimates import estimate
 from fwdgraph.compiler.kernels import Gemm, Kernel, Loop, can_fail, sizes_in
 from fwdgraph.compiler.plan import (
     ALIGNMENT,
@@ -30,18 +29,16 @@ from fwdgraph.compiler.plan import (
     Role,
     Statement,
     While,
-    leaves,
 )
 from fwdgraph.compiler.schedules import GemmSchedule, LoopSchedule, Schedule, TransposeSchedule
 from fwdgraph.compiler.target import Target
 from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
-from fwdgraph.ir.sizes import Name, Size, evaluate, free_names, product
+from fwdgraph.ir.sizes import Name, Size, evaluate, free_names
 
 Sizes = Mapping[Any, Value]
 
 _FLUSH_SUBNORMALS = 0x8040  # the FTZ and DAZ bits of the x86 register MXCSR
 _FLUSHING = '"denormal-fp-math"="preserve-sign,preserve-sign"'  # or LLVM may turn x == 0 into a test of bits
-_WORK_BETWEEN_SIGNALS = 2e8
 _CALLS_PER_FUNCTION = 100  # LLVM takes more than linear time over a long function
 
 
@@ -159,10 +156,10 @@ class _Statements:
             case If(flag, expected, body):
                 with code.when(self._flag(flag, sizes).equals(expected)):
                     self._statements(body, sizes)
-            case While(flag, body):
+            case While(flag, patience, body):
                 for steps in code.count_while(lambda: self._flag(flag, sizes)):
                     self._statements(body, sizes)
-                    with code.when(((steps + 1) & _steps_between_signals(body) - 1).equals(0), likely=False):
+                    with code.when(((steps + 1) & patience - 1).equals(0), likely=False):
                         code.return_unless(~code.call("interrupted", BOOL), self._failure)
 
     def _flag(self, address: Address, sizes: Sizes) -> Value:
@@ -189,12 +186,6 @@ class _Statements:
 
         failed = self._code.call(name, BOOL, self._code.arguments[0], self._scratch_buffers, *sizes.values())
         self._code.return_unless(~failed, self._failure)
-
-
-def _steps_between_signals(body: Sequence[Statement]) -> int:
-    """A power of two, with which a loop that never ends looks for Ctrl-C every few milliseconds."""
-    work = sum(1000 + estimate(product(call.kernel.extents)) for call in leaves(body))
-    return 1 << int(_WORK_BETWEEN_SIGNALS / work).bit_length()
 
 
 def _emit_run(module: Any, flush: bool) -> None:
