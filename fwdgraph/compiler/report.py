@@ -23,7 +23,7 @@ from fwdgraph.ir.op import Kind
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.shapes import show
 from fwdgraph.ir.sizes import Name, substitute, terms_of
-from fwdgraph.ir.subgraph import nodes_inside, subgraphs_of
+from fwdgraph.ir.subgraph import control_of, subgraphs_of
 
 
 def compile_report(graph: Graph, *, ir: bool, assembly: bool, target: str) -> str:
@@ -61,17 +61,20 @@ def _owners(graph: Graph, program: Compilation) -> dict[Node, Node]:
 
     simple = program.simple
     owners: dict[Node, Node] = {}
-    for shown in graph.nodes:
-        for node in filter(simple.__contains__, [*(node for node, _ in nodes_inside([shown])), shown]):
-            if node.inputs or node is shown:
-                for primitive in ordered(
-                    [simple[node]], lambda each: () if each in owners else parents(each)
-                ):
-                    owners.setdefault(primitive, node)
+    for node in filter(simple.__contains__, _inside_first(graph.nodes)):
+        for primitive in ordered([simple[node]], lambda each: () if each in owners else parents(each)):
+            owners.setdefault(primitive, node)
     # An output that is a view, an input or a weight has a copy made of it, which no node asked for.
     for copy in (node for launch in program.launches for node in launch.group.nodes if node not in owners):
         owners[copy] = owners[copy.inputs[0]]
     return owners
+
+
+def _inside_first(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        for subgraph in () if (control := control_of(node)) is None else subgraphs_of(control):
+            yield from _inside_first(each for each in ordered(subgraph.results) if each.inputs)
+        yield node
 
 
 def _statements(statements: Sequence[Statement], labels: Iterator[str], tile: int) -> Iterator[str]:

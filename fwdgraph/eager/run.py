@@ -21,7 +21,7 @@ from fwdgraph.ir.arrays import Array, convert, read_only
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import downstream, sources_of, with_bodies
 from fwdgraph.ir.shapes import show
-from fwdgraph.ops.leaves import INPUT, PARAMETER
+from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER
 
 if TYPE_CHECKING:
     from fwdgraph.inspect.nonfinite import NonFinite
@@ -85,6 +85,8 @@ class Run(Drawable):
         """The value of a node, given by its name or itself. One inside a loop has a first axis of steps."""
         node = self._graph.names[key]
         if path := self._graph.names.holders.get(node):
+            if node.is_a(CONSTANT):
+                return read_only(node.attrs["value"])
             value = stacked(node, path, self._values, self._sizes)
             axes = tuple(len(steps_of(path)) + axis for axis in self._graph.batch_axes(node))
             return value[along(axes, 0)] if self._single_row else value
