@@ -161,7 +161,7 @@ def test_other_files_are_clear_errors(path):
         (lambda: path.write_bytes(b""), "damaged"),
         (lambda: path.write_bytes(pickle.dumps(print)), "damaged"),
         (lambda: safetensors.numpy.save_file(tensors, path), "no graph"),
-        (lambda: write(path, {"version": 2}, {}), "version 2 is newer"),
+        (lambda: write(path, {"version": 3}, {}), "version 3 is newer"),
         (lambda: write(path, description, {}), "tensor .* is missing"),
     ]:
         make()
@@ -194,12 +194,14 @@ def window(op, start, step, length, axis=-1):
 @pytest.mark.parametrize(
     ("record", "words"),
     [
-        (window("slice", 2, 1, 3), "do not fit"),
-        (window("slice", 1, -1, 3), "do not fit"),
-        (window("slice", 0, 0, 9), "do not fit"),
-        (window("slice", 0, 1, 1, axis=-2), "do not fit"),
-        (window("slice", "batch", 1, "batch", axis=-2), "do not fit"),
-        (window("unslice", 0, 2, 6), "do not fit"),
+        (window("slice", 2, 1, 3), "reaches past"),
+        (window("slice", 1, -1, 3), "reaches past"),
+        (window("slice", 0, 0, 9), "other than 0"),
+        (window("unslice", 0, 2, 6), "reaches past"),
+        (window("slice", {"sum": [{"product": [2**40, "batch"]}, 2**40]}, 1, 1), "at most 2"),
+        (window("slice", {"floor": ["batch", 2**70]}, 1, 1), "at most 2"),
+        (window("slice", {"floor": ["batch", 0]}, 1, 1), "cannot be divided"),
+        (window("slice", {"sum": ["other", 1]}, 1, 1), "'other'"),
         (window("slice", 0, 2**70, 1), "at most 2"),
         ({"op": "patches", "inputs": [0], "options": {"axis": -1, "size": 5}}, "does not fit"),
         ({"op": "scatter_add", "inputs": [0, 1], "options": {"axis": -1, "shape": [9]}}, "do not fit"),
@@ -217,6 +219,20 @@ def test_a_record_that_would_reach_outside_its_memory_is_refused(path, record, w
     write(path, {**description, "nodes": [*description["nodes"], record], "outputs": [2]}, {})
     with pytest.raises(fg.ModelError, match=words):
         fg.load(path)
+
+
+def test_a_slice_of_a_free_axis_in_a_file_is_checked_in_each_call(path, engine):
+    description, _ = contents(fg.Graph(fg.input("x", ("batch", 4))).save(path))
+    record = window("slice", "batch", 1, "batch", axis=-2)
+    write(path, {**description, "nodes": [*description["nodes"], record], "outputs": [1]}, {})
+    with pytest.raises(fg.ShapeError, match="reaches past its axis"):
+        engine(fg.load(path))(np.zeros((3, 4)))
+
+
+def test_a_graph_is_written_in_the_oldest_version_that_holds_it(path):
+    x = fg.input("x", ("batch", 1, "length"))
+    outputs = [fg.concatenate([x, x]), x[1:], fg.conv1d(x, np.ones((1, 1, 1), "float32"))]
+    assert [contents(fg.Graph(y).save(path))[0]["version"] for y in outputs] == [1, 2, 2]
 
 
 def test_a_changed_description_is_refused_or_gives_the_shapes_that_it_declares(path):

@@ -278,7 +278,6 @@ def test_a_call_that_makes_no_graph_is_an_error():
         "x.reshape(len(x), 2, 3)",
         "np.hstack([np.ones((x.shape[0], 1)), x])",
         "x[np.arange(x.shape[0]), x.argmax(1)]",
-        "x[: x.shape[0] // 2]",
         "x / float(x.shape[0])",
         "sum(row for row in x)",
         "np.full_like(x, x.shape[0])",
@@ -290,6 +289,12 @@ def test_a_size_that_is_needed_as_a_number_is_fixed_and_another_is_refused(text)
     assert_same(function_of(text), graph, rows=3)
     with pytest.raises(fg.FeedError, match=r"shape \(3, 6\).*axis 0 is fixed.*<string>:1"):
         graph.forward(np.ones((200, 6)))
+
+
+def test_rows_that_are_sliced_stay_free_unless_only_the_example_fits():
+    assert fg.trace(lambda x: x[: x.shape[0] // 2] - x[-1], np.ones((4, 2))).inputs[0].shape == ("batch", 2)
+    assert fg.trace(lambda x: x[:20], np.ones((30, 2))).inputs[0].shape == (30, 2)
+    assert fg.trace(lambda x: x[:2] * 2, np.ones(4)).inputs[0].shape == (4,)
 
 
 def test_a_free_size_that_has_no_example_cannot_be_a_number():

@@ -186,7 +186,7 @@ def test_bytes_can_be_scaled_by_a_number_that_no_byte_holds():
         (lambda x: fg.reshape(x, ("batch", 2)), fg.ShapeError, r"\(batch, 3\).*\(batch, 2\)"),
         (lambda x: fg.concatenate([x, np.ones((1, 3))]) + x, fg.ShapeError, "batch [+] 1"),
         (lambda x: fg.concatenate(x), fg.DTypeError, "list"),
-        (lambda x: x[1:], fg.ShapeError, "free size batch"),
+        (lambda x: x[x.shape[0]], fg.ShapeError, "reaches past its axis"),
         (lambda x: x[:, 3], fg.OutOfRangeError, "got 3"),
         (lambda x: x[:, 1.0], fg.DTypeError, "integers"),
         (lambda x: x[x > 0], fg.DTypeError, "fg.where"),

@@ -7,12 +7,13 @@ import mmap
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 from case_format import FLOATS, WIDTHS, assert_outputs, example
+from free_size_cases import LIKE_NUMPY, LIKE_PYTORCH, graph_of, normal
 from numpy.testing import assert_allclose, assert_array_equal
 from op_cases import FAMILIES
 from processes import FULL_SIZE, cap_memory, in_new_process, linux_only, memory_in_use, scaled
@@ -71,6 +72,41 @@ def guard_layers(target):
             shapes = [(width,), *((rows, width) for rows in (0, 1, 2, 3, 7, 13))]
             feeds = [random.integers(0, 3, s).astype(given) for s in shapes for given in (*FLOATS, int, "u1")]
             run_between_guards(graph, target, [([x], [np.maximum(x @ weights + bias, 0)]) for x in feeds])
+
+
+def guard_free_sizes(target):
+    """A size that does not fit is refused before anything is read or written."""
+    names = [
+        "ends",
+        "backwards",
+        "last few",
+        "reflect padding",
+        "convolution",
+        "transposed",
+        "max",
+        "bilinear",
+    ]
+    for name in scaled(names, [*LIKE_NUMPY, *LIKE_PYTORCH]):
+        graph, refused = graph_of(name), 0
+        function = graph.compile(target=target)
+        for height, width, rows, at_end in product((0, 1, 5), (0, 1, 2, 19), (0, 2), (False, True)):
+            x = normal(rows, 2, height, width)
+            try:
+                expected = graph.forward(x).output
+            except fg.ShapeError:
+                refused += 1
+                with pytest.raises(fg.ShapeError):
+                    function(guarded(x, at_end))
+            else:
+                found = function(guarded(x, at_end), out=guarded(np.zeros_like(expected), at_end))
+                assert_allclose(found, expected, atol=1e-5, err_msg=name)
+        assert refused < 48, name
+
+
+@pytest.mark.parametrize("target", scaled(["host"], host_targets()))
+def test_no_free_size_leads_past_an_array(target, monkeypatch):
+    monkeypatch.setenv("PYTHONMALLOC", "malloc_debug")
+    in_new_process(guard_free_sizes, target)
 
 
 @pytest.mark.parametrize("check", [guard_ops, guard_layers])

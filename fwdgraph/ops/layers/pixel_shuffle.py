@@ -6,6 +6,7 @@ With `blocks_first`, a pixel's place in its block varies slowest along the chann
 from __future__ import annotations
 
 from fwdgraph.ir.node import Node
+from fwdgraph.ir.shapes import Shape
 from fwdgraph.ir.sizes import product
 from fwdgraph.ops.movement import reshape, transpose
 from fwdgraph.ops.size_checks import matched_to
@@ -14,6 +15,7 @@ from fwdgraph.ops.size_checks import matched_to
 def pixel_shuffle(x: Node, block: int, blocks_first: bool = False) -> Node:
     rows, channels, height, width = x.shape
     depth = channels // block**2
+    parts: Shape
     if blocks_first:
         parts, order = (block, block, depth), (0, 3, 4, 1, 5, 2)
     else:

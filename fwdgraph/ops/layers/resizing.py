@@ -146,7 +146,7 @@ def resample_nearest(x: Node, changes: Mapping[int, tuple[Size, Locator]]) -> No
 
 
 def _repeats(old: Size, new: Size, locate: Locator) -> int:
-    """How often each element is repeated, or 0 if more than that happens. A free length is tried as an int."""
+    """How often each element is repeated, or 0 if that is not all. A free length is tried as an int."""
     times = quotient(new, old)
     if not isinstance(times, int) or times < 1:
         return 0

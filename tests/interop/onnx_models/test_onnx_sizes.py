@@ -1,5 +1,7 @@
 """Free sizes in ONNX models: folded shape computations, `shapes=`, and batches baked into a file."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -32,6 +34,18 @@ CHAINS = {
     "positions": "l = Gather(s, second) r = Range(first, l, second) p = Gather(table, r) y = Add(x, p)",
     "sliced table": "l = Slice(s, one, two) p = Slice(table, zero, l) y = Add(x, p)",
     "last step": "y = Slice(x, last, end, one)",
+    "all but the first": "y = Slice(x, one, far, one)",
+    "reversed": "y = Slice(x, last, start, one, last)",
+    "one longer": "l = Slice(s, one, two) m = Add(l, one) n = Max(m, l) y = ConstantOfShape(n)",
+    "padded to even": """l = Slice(s, one, two) r = Mod(l, two) p = Concat<axis=0>(zero, zero, zero, zero, r, zero)
+        q = Pad(x, p) h = Add(l, r) d = Div(h, two) t = Concat<axis=0>(zero, d, last) y = Reshape(q, t)""",
+    "half, rounded up": """l = Slice(s, one, two) f = Cast<to=1>(l) k = Constant<value_float=2.0>() h = Div(f, k)
+        c = Ceil(h) e = Cast<to=7>(c) y = Slice(x, zero, e, one)""",
+    "uneven parts": "l = Slice(s, one, two) m = Sub(l, two) p = Concat<axis=0>(two, m) a, y = Split<axis=1>(x, p)",
+    "every other position": "l = Gather(s, second) k = Add(second, second) y = Range(second, l, k)",
+    "same padding": 't = Transpose<perm=[0, 2, 1]>(x) y = Conv<auto_pad="SAME_LOWER", strides=[3]>(t, K)',
+    "down and up": """t = Transpose<perm=[0, 2, 1]>(x) p = MaxPool<kernel_shape=[2], strides=[2], ceil_mode=1>(t)
+        k = Shape(t) u = Resize<mode="linear">(p, , , k) y = Add(t, u)""",
     "size as a number": "l = Gather(s, second) m = Add(l, second) f = Cast<to=1>(m) y = Div(x, f)",
     "the shape itself": "y = Identity(s)",
     "branch": """w = Gather(s, two) c = Equal(w, one)
@@ -42,9 +56,11 @@ CHAINS = {
 
 @pytest.mark.parametrize("chain", CHAINS)
 def test_shape_computations_keep_sizes_free(chain, engine):
-    made = over_sequences(CHAINS[chain], sizes=[2, 1], row=(4,), table=(9, 4))
+    made = over_sequences(
+        CHAINS[chain], sizes=[2, 1], row=(4,), table=(9, 4), K=(2, 4, 4), far=[10**9], start=[-(10**9)]
+    )
     function = engine(fg.from_onnx(made))
-    for x in (normal(2, 3, 4), normal(1, 7, 4)):
+    for x in (normal(2, 3, 4), normal(1, 8, 4)):
         assert_same(function(x), runtime_outputs(made, x))
 
 
@@ -56,13 +72,11 @@ def test_shape_computations_leave_no_nodes():
     "nodes",
     [
         "t = Transpose<perm=[1, 0, 2]>(x) y = GRU<hidden_size=2>(t, W, R)",
-        "y = Slice(x, one, end, one)",
-        "t = Transpose<perm=[0, 2, 1]>(x) y = Conv(t, K)",
-        "l = Slice(s, one, two) m = Add(l, one) y = ConstantOfShape(m)",
+        "l = Slice(s, one, two) m = Min(l, two) y = ConstantOfShape(m)",
     ],
 )
 def test_a_size_that_must_be_known_asks_for_shapes(nodes):
-    made = over_sequences(nodes, W=(1, 6, 4), R=(1, 6, 2), K=(2, 4, 3))
+    made = over_sequences(nodes, W=(1, 6, 4), R=(1, 6, 2))
     with pytest.raises(fg.ModelError, match=r"'y'.*pass shapes=\{'x': \('N', 'T', 4\)\}"):
         fg.from_onnx(made)
     x = normal(2, 5, 4)
@@ -168,3 +182,15 @@ def test_public_models_take_a_free_batch(file, shape, data_dir, engine):
     single = fg.load(path)
     freed = fg.load(path, shapes={single.inputs[0].name: ("batch", *shape)})
     assert_same(engine(freed)(x), [np.stack([single.forward(row).output for row in x])])
+
+
+@pytest.mark.parametrize("name", ["yunet_n_dynamic", "ppocr_det_v3", "magika_v3_3"])
+def test_deployed_models_load_with_their_free_sizes(name, data_dir, need):
+    path = data_dir / "deployed" / f"{name}.onnx"
+    graph, session = fg.load(path), need("onnxruntime").InferenceSession(path)
+    (x,), shapes = graph.inputs, json.loads(path.with_name("index.json").read_text())[name]["shapes"][-1]
+    feed = (
+        np.random.default_rng(0).uniform(0, 1 if x.dtype.kind == "f" else 256, shapes[x.name]).astype(x.dtype)
+    )
+    for found, expected in zip(graph.forward(feed).outputs, session.run(None, {x.name: feed}), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4, strict=True)
