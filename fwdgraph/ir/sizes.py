@@ -31,9 +31,7 @@ def _arithmetic(function: Callable[[Size, Size], Size]) -> Callable[[FreeSize, S
 
 def _comparison(op: str) -> Callable[[FreeSize, Any], Any]:
     def method(size: FreeSize, other: Any) -> Any:
-        from fwdgraph.ops import elementwise
-
-        return NotImplemented if type(other) is str else getattr(elementwise, op)(size, other)
+        return NotImplemented if type(other) is str else size._compared(op, other)
 
     return method
 
@@ -51,6 +49,11 @@ class FreeSize:
     __rfloordiv__ = _arithmetic(lambda a, b: _floor_divided(b, a))
     __mod__ = _arithmetic(lambda a, b: a - a // b * b)
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("less", "less_equal", "greater", "greater_equal"))
+
+    def _compared(self, op: str, other: Any) -> Any:
+        from fwdgraph.ops import elementwise
+
+        return getattr(elementwise, op)(self, other)
 
     def __neg__(self) -> Size:
         return product([-1, self])

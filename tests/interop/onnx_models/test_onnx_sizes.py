@@ -37,14 +37,17 @@ CHAINS = {
     "all but the first": "y = Slice(x, one, far, one)",
     "reversed": "y = Slice(x, last, start, one, last)",
     "one longer": "l = Slice(s, one, two) m = Add(l, one) n = Max(m, l) y = ConstantOfShape(n)",
-    "padded to even": """l = Slice(s, one, two) r = Mod(l, two) p = Concat<axis=0>(zero, zero, zero, zero, r, zero)
-        q = Pad(x, p) h = Add(l, r) d = Div(h, two) t = Concat<axis=0>(zero, d, last) y = Reshape(q, t)""",
-    "half, rounded up": """l = Slice(s, one, two) f = Cast<to=1>(l) k = Constant<value_float=2.0>() h = Div(f, k)
-        c = Ceil(h) e = Cast<to=7>(c) y = Slice(x, zero, e, one)""",
-    "uneven parts": "l = Slice(s, one, two) m = Sub(l, two) p = Concat<axis=0>(two, m) a, y = Split<axis=1>(x, p)",
+    "padded to even": """l = Slice(s, one, two) r = Mod(l, two)
+        p = Concat<axis=0>(zero, zero, zero, zero, r, zero) q = Pad(x, p)
+        h = Add(l, r) d = Div(h, two) t = Concat<axis=0>(zero, d, last) y = Reshape(q, t)""",
+    "half, rounded up": """l = Slice(s, one, two) f = Cast<to=1>(l) k = Constant<value_float=2.0>()
+        h = Div(f, k) c = Ceil(h) e = Cast<to=7>(c) y = Slice(x, zero, e, one)""",
+    "uneven parts": """l = Slice(s, one, two) m = Sub(l, two) p = Concat<axis=0>(two, m)
+        a, y = Split<axis=1>(x, p)""",
     "every other position": "l = Gather(s, second) k = Add(second, second) y = Range(second, l, k)",
     "same padding": 't = Transpose<perm=[0, 2, 1]>(x) y = Conv<auto_pad="SAME_LOWER", strides=[3]>(t, K)',
-    "down and up": """t = Transpose<perm=[0, 2, 1]>(x) p = MaxPool<kernel_shape=[2], strides=[2], ceil_mode=1>(t)
+    "down and up": """t = Transpose<perm=[0, 2, 1]>(x)
+        p = MaxPool<kernel_shape=[2], strides=[2], ceil_mode=1>(t)
         k = Shape(t) u = Resize<mode="linear">(p, , , k) y = Add(t, u)""",
     "size as a number": "l = Gather(s, second) m = Add(l, second) f = Cast<to=1>(m) y = Div(x, f)",
     "the shape itself": "y = Identity(s)",
