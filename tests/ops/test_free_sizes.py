@@ -109,6 +109,12 @@ def test_a_size_that_does_not_fit_is_an_error_that_names_the_node(build, words, 
         engine(fg.Graph(build(fg.input("x", SHAPE))))(normal(1, 2, 8, 3))
 
 
+def test_an_index_that_overflows_does_not_pass_for_one_that_fits(engine):
+    x = fg.input("x", ("n",))
+    with pytest.raises(fg.ShapeError, match="reaches past its axis"):
+        engine(fg.Graph(x[2**40 * x.shape[0] * x.shape[0]]))(np.zeros(4096))
+
+
 def test_arange_counts_up_to_a_free_size():
     x = fg.input("x", ("n",))
     n = x.shape[0]

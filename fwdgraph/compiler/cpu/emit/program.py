@@ -143,6 +143,13 @@ class _Statements:
 
     def _check(self, check: Check, sizes: Sizes) -> None:
         for margin in check.margins:
+            largest = evaluate(  # a size that wrapped around could pass for one that fits
+                margin,
+                lambda name: sizes[name].to(FLOAT64),
+                lambda number: self._code.constant(abs(number), FLOAT64),
+                lambda numerator, divisor: numerator + divisor,
+            )
+            self._code.return_unless(largest < 2.0**63, self._failure)
             self._code.return_unless(self._code.index(size_of(margin, sizes)) >= 0, self._failure)
 
     def _for(self, loop: For[Call], sizes: Sizes) -> None:
