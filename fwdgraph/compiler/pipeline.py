@@ -29,6 +29,7 @@ from fwdgraph.compiler.plan import (
     Plan,
     Port,
     Role,
+    Statement,
     While,
     leaves,
     walk,
@@ -106,17 +107,19 @@ def run_passes(
     ports = [Port(node.dtype, node.shape, graph.batch_axes(node)) for node in (*graph.inputs, *graph.outputs)]
     input_ports, output_ports = tuple(ports[: len(inputs)]), tuple(ports[len(inputs) :])
     tiled = [launch.kernel for launch in schedules if launch.stage.tiled]
-    ends = not any(isinstance(each, While) for each in walk(tree))  # only the main thread sees Ctrl-C
+    body = (*size_checks(requirements_of(primitives)), *allocation.body)
     plan = Plan(
         inputs=input_ports,
         outputs=output_ports,
         sizes=graph.signature.sizes,
         batch=batch,
-        body=(*size_checks(requirements_of(primitives)), *allocation.body),
+        body=body,
         scratch=allocation.scratch,
         tile=rows_per_tile(tiled, allocation.scratch, packing.size, tiling.accumulated, target),
         work=substitute(total(map(_work, tree)), {TILE_ROWS: batch or 1}),
-        divisible=tiling.rows_stay_apart and ends and _can_be_cut(input_ports, output_ports, batch or ""),
+        divisible=tiling.rows_stay_apart
+        and _can_run_in_parts(body, batch or "")
+        and _can_be_cut(input_ports, output_ports, batch or ""),
         stateful=bool(updates),
         flushes_subnormals=target.is_x86 and any(isinstance(launch.kernel, Gemm) for launch in schedules),
     )
@@ -139,6 +142,13 @@ def _homes(inputs: list[Node], state: list[Node], results: list[Node]) -> dict[N
         offsets = Layout(state).offsets.values()
         homes |= {node: Address(Buffer(role), offset) for node, offset in zip(nodes, offsets)}
     return homes
+
+
+def _can_run_in_parts(body: Sequence[Statement], batch: str) -> bool:
+    """A part of the batch must pass the checks of the whole, and only the main thread sees Ctrl-C."""
+    margins = (margin for each in walk(body) if isinstance(each, Check) for margin in each.margins)
+    may_never_end = any(isinstance(each, While) for each in walk(body))
+    return not may_never_end and all(len(row_axes((margin,), batch)) <= 1 for margin in margins)
 
 
 def _can_be_cut(inputs: Sequence[Port], outputs: Sequence[Port], batch: str) -> bool:

@@ -157,3 +157,20 @@ def test_first_and_second_gradients_match_finite_differences_on_both_engines(fun
     predict = both.compile()
     for x in feeds():
         assert_all_close(predict(x), both(x))
+
+
+@pytest.mark.parametrize("function", ALL)
+def test_files_keep_loops_and_their_gradients(function, tmp_path, need):
+    runtime = need("onnxruntime")
+    graph = graph_of(function)
+    if function in SMOOTH:
+        graph = fg.Graph(
+            [*graph.outputs, *fg.grad(fg.sum(fg.sin(graph.outputs[0])), [graph["x"], graph["w"]])]
+        )
+    loaded = fg.load(graph.save(tmp_path / "m.safetensors"))
+    assert [loaded.name_of(node) for node in loaded.nodes] == [graph.name_of(node) for node in graph.nodes]
+    session = runtime.InferenceSession(graph.save(tmp_path / "m.onnx"))
+    imported = fg.load(tmp_path / "m.onnx", shapes={"x": ("steps", "batch", 4)})
+    for x in list(feeds())[:3]:
+        for found in (loaded(x), tuple(session.run(None, {"x": x})), imported(x)):
+            assert_all_close(found, graph(x))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Container, Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from fwdgraph.errors import ModelError
@@ -18,6 +19,7 @@ from fwdgraph.graph.graph import Graph
 from fwdgraph.interop import saved
 from fwdgraph.interop.onnx import marks, wire
 from fwdgraph.interop.onnx_export.composites import COMPOSITES, has_operator
+from fwdgraph.interop.onnx_export.control import write_control
 from fwdgraph.interop.onnx_export.primitives import write_primitive
 from fwdgraph.interop.onnx_export.writer import OnnxWriter, tensor_type
 from fwdgraph.interop.storage import bytes_of
@@ -25,6 +27,7 @@ from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import OPS
 from fwdgraph.ir.order import ordered
+from fwdgraph.ops.control_primitives import EVERY, RESULT
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER
 
 OPSET, IR_VERSION = 20, 9
@@ -32,21 +35,9 @@ OPSET, IR_VERSION = 20, 9
 
 def to_onnx(graph: Graph) -> Parts:
     """The content of the file."""
-    order = ordered(graph.outputs, lambda node: node.inputs if has_operator(node) else node.sources)
     names = {node: graph.name_of(node) for node in graph.nodes}
     model = OnnxWriter(graph)
-    for node in reversed(order):  # the last node of a body carries the name of its composite
-        if node not in names:
-            names[node] = model.unused_name(node.op)
-        if node.body is not None and not has_operator(node) and not _gradient_mark(node):
-            names.setdefault(node.body, names[node])
-
-    for node in order:
-        if node.operation in (PARAMETER, CONSTANT):
-            model.constant(node.attrs["value"], names[node])
-        elif node.operation is not INPUT:
-            model.begin(names[node])
-            model.finish(_write(model, node, names))
+    _write_all(model, graph.outputs, (), names)
 
     outputs: dict[str, Node] = {}
     for node in graph.outputs:  # ONNX lists no value twice
@@ -65,7 +56,43 @@ def to_onnx(graph: Graph) -> Parts:
     )
     if record := _record(graph, model):
         marks.add_record(proto, record, model.stored)
-    return _serialised(proto, model.stored, {names[node] for node in order if node.operation is PARAMETER})
+    return _serialised(
+        proto, model.stored, {names[node] for node in graph.nodes if node.operation is PARAMETER}
+    )
+
+
+def _write_all(
+    model: OnnxWriter, wanted: Sequence[Node], given: Container[Node], names: dict[Node, str]
+) -> None:
+    """Add what `wanted` needs besides the `given` nodes. Each node's value gets its entry in `names`."""
+
+    def write_inside(results: Sequence[Node], arguments: Mapping[Node, str]) -> list[str]:
+        inner = dict(arguments)
+        _write_all(model, results, arguments, inner)
+        return [inner[node] for node in results]
+
+    order = ordered(wanted, lambda node: node.inputs if has_operator(node) else node.sources)
+    picks: dict[Node, list[Node]] = defaultdict(list)
+    for node in reversed(order):  # the last node of a body carries the name of its composite
+        if node not in names:
+            names[node] = model.unused_name(node.op)
+        if node.body is not None and not has_operator(node) and not _gradient_mark(node):
+            names.setdefault(node.body, names[node])
+        if node.is_a(RESULT, EVERY):
+            picks[node.inputs[0]].append(node)
+    picked: dict[Node, str] = {}
+    for node in order:
+        if node.operation in (PARAMETER, CONSTANT):
+            model.constant(node.attrs["value"], names[node])
+        elif node.operation is not INPUT and node not in given:
+            model.begin(names[node])
+            if node in picks:
+                operands = [names[operand] for operand in node.inputs]
+                picked.update(
+                    zip(picks[node], write_control(model, node, operands, picks[node], write_inside))
+                )
+            else:
+                model.finish(picked.get(node) or _write(model, node, names))
 
 
 def _write(model: OnnxWriter, node: Node, names: dict[Node, str]) -> str:

@@ -17,7 +17,7 @@ from fwdgraph.ops.activations import log_softmax
 from fwdgraph.ops.core import softmax
 from fwdgraph.ops.elementwise import clip
 from fwdgraph.ops.indexing import take
-from fwdgraph.ops.layers import avg_pool2d, conv1d, conv2d, conv3d, max_pool2d
+from fwdgraph.ops.layers import avg_pool2d, conv1d, conv2d, conv3d, gru, lstm, max_pool2d
 from fwdgraph.ops.layers.recurrent import RESULTS
 from fwdgraph.ops.layers.windows import Sweep, sweeps
 
@@ -155,6 +155,8 @@ def has_operator(node: Node) -> bool:
         return False
     if node.is_a(softmax, log_softmax):
         return isinstance(node.attrs["axis"], int | np.integer)
+    if node.is_a(gru, lstm):
+        return not any(x.ndim == 3 for x in node.inputs[1:]) and "lengths" not in node.attrs["operands"]
     if node.is_a(clip):
         return [bound.shape for bound in node.inputs[1:]] == [(), ()]
     if node.is_a(conv1d, conv2d, conv3d, max_pool2d, avg_pool2d):

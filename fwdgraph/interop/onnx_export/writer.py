@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +55,14 @@ class OnnxWriter:
         if len(self.nodes) == self._first or self.nodes[-1].output != [result]:
             self.op("Identity", result)
         self.nodes[-1].name = self.nodes[-1].output[0] = self._name
+
+    @contextmanager
+    def subgraph(self) -> Iterator[list[onnx.NodeProto]]:
+        """The operators that are added meanwhile go to this list. Their values are not seen outside."""
+        outer = self.nodes, self.shared, self._sizes, self._name, self._first
+        self.nodes, self.shared, self._sizes = [], dict(self.shared), dict(self._sizes)
+        yield self.nodes
+        self.nodes, self.shared, self._sizes, self._name, self._first = outer
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         """Add an operator. An input is a value, an array or, if it is left out, None."""

@@ -12,6 +12,7 @@ from typing import Any
 
 from fwdgraph.errors import FwdGraphError, ModelError
 from fwdgraph.graph.graph import Graph
+from fwdgraph.interop.saved.control import read_control, read_pick
 from fwdgraph.interop.saved.options import MAX_ELEMENTS, decode
 from fwdgraph.interop.saved.vocabulary import BUILDERS
 from fwdgraph.interop.storage import node_owning
@@ -20,12 +21,13 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, Op
 from fwdgraph.ir.provenance import current_scope
 from fwdgraph.ir.sizes import free_names, magnitude, terms_of
+from fwdgraph.ir.subgraph import subgraphs_of
 from fwdgraph.ops.layers.recurrent import RESULTS
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
 from fwdgraph.ops.slices import patches
 
 MAX_NODES = 1_000_000  # those inside composites included
-MAX_RANK = 32
+MAX_RANK = MAX_DEPTH = 32
 
 Record = Mapping[str, Any]
 Tensors = Mapping[str, Array]
@@ -54,9 +56,11 @@ def _reading(what: str) -> Iterator[None]:
         raise ModelError(f"{what} is malformed: {type(error).__name__}: {error}") from error
 
 
-def _at(nodes: Sequence[Node], number: Any) -> Node:
+def _at(nodes: Sequence[Node], number: Any, is_control: bool = False) -> Node:
     if type(number) is not int or not 0 <= number < len(nodes):
         raise ModelError(f"there is no node {number!r} before it")
+    if bool(subgraphs_of(nodes[number])) != is_control:
+        raise ModelError(f"node {number} is {'not ' * is_control}a loop or a branch")
     return nodes[number]
 
 
@@ -69,17 +73,17 @@ def _text(value: Any) -> str:
 class _Reader:
     def __init__(self, tensors: Tensors) -> None:
         self.sizes: set[str] = set()
-        self._tensors = tensors
+        self._tensors, self._depth = tensors, 0
         self._taken: dict[str, Array] = {}
         self._checked: set[Node] = set()
         self._results: dict[Any, list[Node]] = {}
 
-    def read(self, records: Sequence[Record], arguments: Sequence[Node] = ()) -> list[Node]:
+    def read(self, records: Sequence[Record], arguments: Sequence[Node] | None = None) -> list[Node]:
         """The arguments, then a node for each record."""
         if len(records) > MAX_NODES:
             raise ModelError(f"it has more than {MAX_NODES:,} nodes")
-        nodes = list(arguments)
-        self._checked.update(arguments)
+        nodes = list(arguments or ())
+        self._checked.update(nodes)
         for record in records:
             with _reading(f"node {len(nodes)}"):
                 token = current_scope.set(tuple(map(_text, record.get("scope", ()))))
@@ -87,15 +91,16 @@ class _Reader:
                     node = self._node(record, nodes)
                 finally:
                     current_scope.reset(token)
-                if arguments and node.is_a(INPUT, PARAMETER):
-                    raise ModelError(f"a gradient rule has no {node.op} of its own")
+                if arguments is not None and node.is_a(INPUT, PARAMETER):
+                    raise ModelError(f"a gradient rule or a subgraph has no {node.op} of its own")
                 self._check_limits(node)
                 nodes.append(node)
         return nodes
 
     def _node(self, record: Record, earlier: Sequence[Node]) -> Node:
         op = _text(record["op"])
-        inputs = tuple(_at(earlier, number) for number in record.get("inputs", ()))
+        is_pick = op in ("result", "every") and "body" not in record
+        inputs = tuple(_at(earlier, number, is_pick) for number in record.get("inputs", ()))
         options = {key: decode(value) for key, value in record.get("options", {}).items()}
         if any(node.dtype.kind == "U" for node in inputs):
             raise ModelError("text can only be an output of a graph")
@@ -103,6 +108,11 @@ class _Reader:
             body = _at(earlier, record["body"])
             rule = self._rule(record["gradient"], body, inputs) if "gradient" in record else None
             node = Node(Op(op, Kind.COMPOSITE, None, rule), inputs, body.shape, body.dtype, options, body)
+        elif "subgraphs" in record:
+            reads = [functools.partial(self._subgraph, each) for each in record["subgraphs"]]
+            node = read_control(op, inputs, options, reads)
+        elif is_pick:
+            node = read_pick(op, *inputs, **options)
         elif op in ("parameter", "constant"):
             node = node_owning(PARAMETER if op == "parameter" else CONSTANT, self._tensor(record["tensor"]))
         else:
@@ -111,6 +121,17 @@ class _Reader:
         if "auto_name" in record:
             node.identity.saved_name = _text(record["auto_name"])
         return node
+
+    def _subgraph(self, record: Record, arguments: Sequence[Node]) -> list[Node]:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise ModelError(f"loops and branches lie at most {MAX_DEPTH} deep")
+        nodes = self.read(record["nodes"], arguments)
+        self._depth -= 1
+        results = [_at(nodes, number) for number in record["results"]]
+        if any(node.dtype.kind == "U" for node in results):
+            raise ModelError("text can only be an output of a graph")
+        return results
 
     def _tensor(self, key: str) -> Array:
         if key in self._taken or key not in self._tensors:  # many copies of one tensor could fill memory

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.requirements import open_requirements
 from fwdgraph.ir.sizes import FreeSize
+from fwdgraph.ir.subgraph import Subgraph, control_of, needs_of, subgraphs_of
+from fwdgraph.ops.control_primitives import EVERY
 from fwdgraph.ops.define import as_nodes
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
 from fwdgraph.ops.size_checks import check_shape
@@ -28,8 +31,6 @@ Record = dict[str, Any]
 def describe_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
     writer = _Writer(graph)
     records, numbers = writer.records(graph.nodes, [], nesting=0)
-    for node in graph.nodes:
-        records[numbers[node]]["name" if node.given_name else "auto_name"] = graph.name_of(node)
     inputs, outputs = ([numbers[node] for node in nodes] for nodes in (graph.inputs, graph.outputs))
     version = version_needed(writer.written)
     return {"version": version, "inputs": inputs, "outputs": outputs, "nodes": records}, writer.tensors
@@ -37,10 +38,15 @@ def describe_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
 
 def version_needed(nodes: Iterable[Node]) -> int:
     """The oldest format version that holds these nodes, so that earlier releases open all that they can."""
-    for node in ordered(nodes, lambda node: (*node.inputs, *node.sources)):
+    for node in ordered(nodes, needs_of):
         if node.body is None:
             sizes = [*node.shape, *(x for x in node.attrs.values() if isinstance(x, FreeSize))]
-            if node.is_a(check_shape) or open_requirements(node) or not all(map(is_product, sizes)):
+            if (
+                node.is_a(check_shape)
+                or subgraphs_of(node)
+                or open_requirements(node)
+                or not all(map(is_product, sizes))
+            ):
                 return 2
     return 1
 
@@ -50,6 +56,7 @@ class _Writer:
         self.tensors: dict[str, Array] = {}
         self.written: list[Node] = []
         self._graph = graph
+        self._stacked: dict[Node, dict[Node, None]] = defaultdict(dict)  # for each scan
 
     def records(
         self, wanted: Sequence[Node], arguments: Sequence[Node], nesting: int
@@ -58,10 +65,17 @@ class _Writer:
         numbers = {node: number for number, node in enumerate(arguments)}
 
         def parents(node: Node) -> tuple[Node, ...]:
-            return () if node in numbers else node.inputs if is_named(node) else (*node.inputs, *node.sources)
+            if node in numbers:
+                return ()
+            control = control_of(node)
+            return (control,) if control is not None else node.inputs if is_named(node) else needs_of(node)
 
         records: list[Record] = []
-        for node in ordered(wanted, parents):
+        order = ordered(wanted, parents)
+        for pick in (node.body for node in order if node not in numbers and node.body is not None):
+            if pick.is_a(EVERY):
+                self._stacked[pick.inputs[0]][pick.attrs["of"]] = None
+        for node in order:
             if node not in numbers:
                 if nesting and node.is_a(INPUT, PARAMETER):
                     raise ModelError(f"it uses {node.op} {node.name!r}; pass that in as an operand")
@@ -71,9 +85,23 @@ class _Writer:
         return records, numbers
 
     def _record(self, node: Node, numbers: dict[Node, int], nesting: int) -> Record:
-        inputs = [numbers[operand] for operand in node.inputs]
+        control = control_of(node)
+        inputs = [numbers[operand] for operand in (node.inputs if control is None else [control])]
         record: Record = {"op": node.op, "inputs": inputs, "scope": list(node.scope), "options": {}}
-        if node.is_a(CONSTANT, PARAMETER):
+        if self._graph.names.find(node) is not None and not nesting:
+            record["name" if node.given_name else "auto_name"] = self._graph.name_of(node)
+        if subgraphs_of(node):
+            record["options"] = {
+                key: encode(value) for key, value in node.attrs.items() if key != "subgraphs"
+            }
+            record["subgraphs"] = [self._subgraph(each, node, nesting) for each in subgraphs_of(node)]
+        elif control is not None and (pick := node.body) is not None:
+            stacked = list(self._stacked[control]).index(pick.attrs["of"]) if pick.is_a(EVERY) else None
+            index = (
+                pick.attrs["index"] if stacked is None else len(subgraphs_of(control)[0].results) + stacked
+            )
+            record |= {"op": pick.op, "options": {"index": index}}
+        elif node.is_a(CONSTANT, PARAMETER):
             record["tensor"] = self._tensor(node)
         elif is_named(node):
             record["options"] = {key: encode(value) for key, value in options_of(node).items()}
@@ -87,6 +115,12 @@ class _Writer:
             if node.operation.gradient is not None and node.dtype.kind == "f":
                 record["gradient"] = self._gradient(node, nesting + 1)
         return {key: value for key, value in record.items() if value not in ([], {})}
+
+    def _subgraph(self, subgraph: Subgraph, control: Node, nesting: int) -> Record:
+        """After its own results come the nodes whose values at every step are read."""
+        results = [*subgraph.results, *self._stacked[control]]
+        records, numbers = self.records(results, subgraph.arguments, nesting)
+        return {"nodes": records, "results": [numbers[node] for node in results]}
 
     def _tensor(self, node: Node) -> str:
         """Store a value. A parameter goes under its own name, so that other programs can find it."""

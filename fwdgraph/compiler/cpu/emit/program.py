@@ -142,12 +142,22 @@ class _Statements:
                 for statement in members:
                     self._control(statement, sizes)
 
+    def _check(self, margin: Size, sizes: Sizes) -> None:
+        largest = evaluate(  # a size that wrapped around could pass for one that fits
+            margin,
+            lambda name: sizes[name].to(FLOAT64),
+            lambda number: self._code.constant(abs(number), FLOAT64),
+            lambda numerator, divisor: numerator + divisor,
+        )
+        self._code.return_unless(largest < 2.0**63, self._failure)
+        self._code.return_unless(self._code.index(size_of(margin, sizes)) >= 0, self._failure)
+
     def _control(self, statement: Statement, sizes: Sizes) -> None:
         code = self._code
         match statement:
             case Check(margins):
                 for margin in margins:
-                    code.return_unless(code.index(size_of(margin, sizes)) >= 0, self._failure)
+                    self._check(margin, sizes)
             case For(extent, step, start, length, body):
                 count, stride = size_of(extent, sizes), size_of(step, sizes)
                 for first in code.range(0, count, stride):

@@ -1,41 +1,221 @@
-"""If and Loop, where the path that they take is known at import. A loop is unrolled."""
+"""If, Loop and Scan become branches and loops. What is known at import is decided there."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import onnx
 
-from fwdgraph.errors import ShapeError
+from fwdgraph.errors import FwdGraphError, ModelError, ShapeError
+from fwdgraph.interop.onnx.conflicts import require_equal
 from fwdgraph.interop.onnx.limits import MAX_STEPS
 from fwdgraph.interop.onnx.rules import Context, rule
-from fwdgraph.interop.onnx.values import Value, as_node, require
-from fwdgraph.ir.arrays import INT64, Array
-from fwdgraph.ops.slices import stack
+from fwdgraph.interop.onnx.values import Ints, Value, as_node, as_sizes, require
+from fwdgraph.ir.arrays import INT64
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.shapes import show
+from fwdgraph.ir.sizes import Size
+from fwdgraph.ops.control import cond, scan, while_loop
+from fwdgraph.ops.counts import arange, free_size
+from fwdgraph.ops.elementwise import cast, equal
+from fwdgraph.ops.leaves import CONSTANT
+from fwdgraph.ops.movement import reshape, to_shape
+from fwdgraph.ops.size_checks import check_shape, matched_to, with_size
+from fwdgraph.ops.slices import concatenate, stack
+
+_TRUE = np.asarray(True)
 
 
-@rule("If")
+@rule("If", whole=False)
 def branch(
-    condition: Array, *, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto, context: Context
+    condition: Value, *, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto, context: Context
 ) -> list[Value]:
-    return context.run(then_branch if condition.item() else else_branch, [])
+    if isinstance(condition, np.ndarray):
+        return context.run(then_branch if condition.item() else else_branch, [])
+
+    def results(graph: onnx.GraphProto) -> list[Node]:
+        return list(map(as_node, context.run(graph, [])))
+
+    flag = as_node(condition)
+    try:
+        return list(cond(flag, lambda: _filled(results(then_branch)), lambda: _filled(results(else_branch))))
+    except FwdGraphError:
+        # PyTorch writes squeeze(axis) as "if the size is 1". Only that case goes on, and each call checks it.
+        if (test := _equality_of_sizes(flag)) is None:
+            raise
+        a, b, holds = test
+        require_equal(a, b)
+        return [check_shape(x, x.shape, (a, b)) for x in results(then_branch if holds else else_branch)]
 
 
-@rule("Loop")
+def _filled(nodes: list[Node]) -> list[Node]:
+    """So that `cond` does not spread a constant over the shape of the other branch."""
+    return [reshape(node, node.shape) if not node.shape else node for node in nodes]
+
+
+def _plain(node: Node) -> Node:
+    while node.body is not None or (node.is_a(reshape, cast, concatenate) and len(node.inputs) == 1):
+        node = node.sources[0]
+    return node
+
+
+def _equality_of_sizes(flag: Node) -> tuple[Size, Size, bool] | None:
+    """The two sizes that the flag compares, and its value when they are equal."""
+    test = _plain(flag)
+    if not test.is_a(equal):
+        return None
+    a, b = map(_plain, test.inputs)
+    if b.is_a(CONSTANT) and b.dtype.kind == "b" and (inner := _equality_of_sizes(a)):
+        return inner[0], inner[1], inner[2] == b.attrs["value"].item()
+    if not all(x.is_a(free_size) or (x.is_a(CONSTANT) and x.dtype.kind == "i") for x in (a, b)):
+        return None
+    left, right = (x.attrs["size"] if x.is_a(free_size) else x.attrs["value"].item() for x in (a, b))
+    return left, right, True
+
+
+@rule("Scan", since=9, whole=False)
+def scan_of(
+    *operands: Node,
+    body: onnx.GraphProto,
+    num_scan_inputs: int,
+    scan_input_axes: Ints | None = None,
+    scan_input_directions: Ints | None = None,
+    scan_output_axes: Ints | None = None,
+    scan_output_directions: Ints | None = None,
+    context: Context,
+) -> list[Node]:
+    require(0 < num_scan_inputs <= len(operands), "num_scan_inputs does not fit its inputs")
+    first, xs = list(operands[:-num_scan_inputs]), list(operands[-num_scan_inputs:])
+    for at, axis in enumerate(scan_input_axes or ()):
+        xs[at] = np.moveaxis(xs[at], axis, 0)  # type: ignore[call-overload]
+    for x in xs:
+        require_equal(x.shape[0], xs[0].shape[0])
+    xs = _flipped([with_size(x, 0, xs[0].shape[0]) for x in xs], scan_input_directions)
+    last, ys = scan(lambda carried, x: _split(context.run(body, [*carried, *x]), carried), first, xs)
+    ys = _flipped(ys, scan_output_directions)
+    for at, axis in enumerate(scan_output_axes or ()):
+        ys[at] = np.moveaxis(ys[at], 0, axis)
+    return [*last, *ys]
+
+
+def _flipped(sequences: Sequence[Node], directions: Ints | None) -> list[Any]:
+    return [
+        x[::-1] if backward else x
+        for x, backward in zip(sequences, directions or [0] * len(sequences), strict=True)
+    ]
+
+
+def _split(results: Sequence[Value], carried: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+    """A body's next carried tensors, and its other results."""
+    nodes = list(map(as_node, results))
+    following = [matched_to(new, old.shape) for new, old in zip(nodes, carried)]
+    for new, old in zip(following, carried, strict=True):
+        if new.shape != old.shape:
+            raise ShapeError(
+                f"a tensor that it carries changes shape, from {show(old.shape)} to {show(new.shape)}"
+            )
+    return following, nodes[len(carried) :]
+
+
+@rule("Loop", whole=False)
 def loop(
-    trips: Array | None, condition: Array | None, *initial: Value, body: onnx.GraphProto, context: Context
+    trips: Value | None, condition: Value | None, *initial: Value, body: onnx.GraphProto, context: Context
 ) -> list[Value]:
-    """The last value of each carried tensor, then the body's other results, stacked over the steps."""
-    carried = list(initial)
+    """The last value of each carried tensor, then the body's other results, stacked over the steps.
+
+    It is a scan if its length is a size. One that carries a list or a tensor that grows is unrolled, as is one
+    whose results are all known. Any other is a while_loop.
+    """
+    arguments = trips, condition, initial, body, context
+    with suppress(ShapeError):
+        return _unrolled(*arguments, only_if_known=True)
+    for form in (_as_scan, _unrolled):
+        with suppress(ShapeError, ModelError):
+            return form(*arguments)
+    return _as_while_loop(*arguments)
+
+
+def _is_true(condition: Value | None) -> bool:
+    return condition is None or (isinstance(condition, np.ndarray) and bool(condition.item()))
+
+
+def _as_scan(
+    trips: Value | None,
+    condition: Value | None,
+    initial: Sequence[Value],
+    body: onnx.GraphProto,
+    context: Context,
+) -> list[Value]:
+    if trips is None or not _is_true(condition):
+        raise ShapeError("its length depends on values")
+    (length,) = as_sizes(trips)
+
+    def step(carried: list[Node], number: Node) -> tuple[list[Node], list[Node]]:
+        again, *results = context.run(body, [number, _TRUE, *carried])
+        if condition is not None and not _is_true(again):
+            raise ShapeError("it may stop early")
+        return _split(results, carried)
+
+    last, ys = scan(
+        step, list(map(as_node, initial)), arange(max(length, 0) if isinstance(length, int) else length)
+    )
+    return [*last, *ys]
+
+
+def _unrolled(
+    trips: Value | None,
+    condition: Value | None,
+    initial: Sequence[Value],
+    body: onnx.GraphProto,
+    context: Context,
+    only_if_known: bool = False,
+) -> list[Value]:
+    carried, going = list(initial), _TRUE if condition is None else condition
     history: list[list[Value]] = []
-    going = np.asarray(True) if condition is None else condition
-    while going.item() and (trips is None or len(history) < trips.item()):
-        require(len(history) < MAX_STEPS, f"a loop has at most {MAX_STEPS} steps")
+    while True:
+        if (
+            not isinstance(going, np.ndarray)
+            or not isinstance(trips, np.ndarray | None)
+            or len(history) > MAX_STEPS
+        ):
+            raise ShapeError("the number of its steps is not known at import, or is too large")
+        if only_if_known and any(isinstance(x, Node) for values in (carried, *history[-1:]) for x in values):
+            raise ShapeError("its results are computed in a run")
+        if not going.item() or (trips is not None and len(history) >= trips.item()):
+            break
         again, *results = context.run(body, [np.asarray(len(history), INT64), going, *carried])
-        carried = results[: len(carried)]
+        carried, going = results[: len(carried)], going if condition is None else again
         history.append(results[len(carried) :])
-        if condition is not None:
-            if not isinstance(again, np.ndarray):
-                raise ShapeError("the number of its steps must be known at import")
-            going = again
-    require(history or context.outputs == len(carried), "it takes no step, so its results have no shape")
+    if not history and context.outputs > len(carried):
+        raise ShapeError("it takes no step, so its results have no shape")
     return [*carried, *(stack([as_node(each) for each in steps]) for steps in zip(*history))]
+
+
+def _as_while_loop(
+    trips: Value | None,
+    condition: Value | None,
+    initial: Sequence[Value],
+    body: onnx.GraphProto,
+    context: Context,
+) -> list[Value]:
+    require(trips is not None or condition is not None, "it never ends")
+    limit = None if trips is None else to_shape(as_node(trips), ())
+
+    def step(state: list[Node]) -> list[Node]:
+        number, going, *carried = state
+        again, *results = context.run(body, [number, _TRUE, *carried])
+        following, others = _split(results, carried)
+        require(
+            not others,
+            "it stacks results over a number of steps that depends on values, so they have no shape",
+        )
+        return [number + 1, going if condition is None else to_shape(as_node(again), ()), *following]
+
+    first = [np.asarray(0, INT64), to_shape(as_node(_TRUE if condition is None else condition), ())]
+    last = while_loop(
+        lambda x: x[1] if limit is None else x[1] & (x[0] < limit), step, [*first, *map(as_node, initial)]
+    )
+    return list(last[2:])
