@@ -20,7 +20,7 @@ def read_control(
     op: str, operands: Sequence[Node], options: Mapping[str, Any], reads: Sequence[Read]
 ) -> Node:
     if op == "cond":
-        flag, *captured = operands
+        flag, captured = operands[0], operands[1:]
         yes, no = (_subgraph(read, [argument_like(ARGUMENT, x) for x in captured]) for read in reads)
         _require(_types([flag]) == [(BOOL, ())], "its flag must be one boolean")
         _require(

@@ -88,9 +88,9 @@ def scan_of(
     context: Context,
 ) -> list[Node]:
     require(0 < num_scan_inputs <= len(operands), "num_scan_inputs does not fit its inputs")
-    first, xs = list(operands[:-num_scan_inputs]), list(operands[-num_scan_inputs:])
+    first, xs = list(operands[:-num_scan_inputs]), list[Any](operands[-num_scan_inputs:])
     for at, axis in enumerate(scan_input_axes or ()):
-        xs[at] = np.moveaxis(xs[at], axis, 0)  # type: ignore[call-overload]
+        xs[at] = np.moveaxis(xs[at], axis, 0)
     for x in xs:
         require_equal(x.shape[0], xs[0].shape[0])
     xs = _flipped([with_size(x, 0, xs[0].shape[0]) for x in xs], scan_input_directions)
@@ -126,8 +126,8 @@ def loop(
 ) -> list[Value]:
     """The last value of each carried tensor, then the body's other results, stacked over the steps.
 
-    It is a scan if its length is a size. One that carries a list or a tensor that grows is unrolled, as is one
-    whose results are all known. Any other is a while_loop.
+    It is a scan if its length is a size. One that carries a list or a tensor that grows is unrolled, as is
+    one whose results are all known. Any other is a while_loop.
     """
     arguments = trips, condition, initial, body, context
     with suppress(ShapeError):
