@@ -10,6 +10,7 @@ from free_size_cases import LIKE_NUMPY, LIKE_PYTORCH, SHAPE, graph_of, normal
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fwdgraph as fg
+from fwdgraph.ir.order import with_bodies
 from fwdgraph.ir.sizes import Name, is_nonnegative, quotient, resolve
 
 SHAPES = [(1, 2, 4, 5), (3, 2, 7, 12), (2, 2, 18, 3)]
@@ -75,6 +76,14 @@ def test_an_infinite_pixel_of_a_transposed_convolution_reaches_only_its_taps(str
     options = {"stride": stride, "dilation": dilation}
     expected = torch.conv_transpose2d(torch.tensor(x).double(), torch.tensor(weight).double(), **options)
     assert_allclose(fg.Graph(fg.conv_transpose2d(x, weight, **options)).forward().output, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("channels", [2, 8])
+def test_nearest_upsampling_by_a_whole_factor_reads_no_indices(channels, engine):
+    graph = fg.Graph(fg.interpolate(fg.input("x", (1, channels, "height", 3)), scale_factor=(2, 3)))
+    x = normal(1, channels, 5, 3)
+    assert_array_equal(engine(graph)(x), x.repeat(2, 2).repeat(3, 3))
+    assert "take" not in {node.op for node in with_bodies(graph.nodes)}
 
 
 def test_a_cache_grows_under_a_mask_with_a_length_of_its_own(engine):

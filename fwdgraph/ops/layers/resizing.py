@@ -12,18 +12,19 @@ import numpy as np
 from fwdgraph.errors import DTypeError, GraphError, ShapeError
 from fwdgraph.ir.arrays import FLOAT32, FLOAT64, INT64, DType
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Size, common_factor, quotient, scaled, total
+from fwdgraph.ir.sizes import Size, common_factor, is_nonnegative, quotient, scaled, total
 from fwdgraph.ops.checks import listed, per_axis, sizes_per_axis
 from fwdgraph.ops.counts import Numbers, indices_below, number
 from fwdgraph.ops.define import Operand, composite
 from fwdgraph.ops.indexing import take
-from fwdgraph.ops.layers.windows import require_spatial_axes
+from fwdgraph.ops.layers.windows import channels_first, channels_last, require_spatial_axes
 from fwdgraph.ops.movement import repeat
 from fwdgraph.ops.reductions import sum
 from fwdgraph.ops.size_checks import provided
 
 _NEAREST_OFFSETS = {"nearest": 0, "nearest-exact": 0.5}
 _PROBED_LENGTH = 64
+_MANY_CHANNELS = 8
 _NEEDS_ELEMENTS = "x must have shape (batch, channels, ...), with elements along each later axis"
 _SPATIAL_AXES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 
@@ -142,7 +143,12 @@ def resample_nearest(x: Node, changes: Mapping[int, tuple[Size, Locator]]) -> No
             repeats[axis] = times  # a broadcast is much faster than reading each element by its index
         else:
             x = _at(x, axis, locate(x.shape[axis], new))
-    return repeat(x, repeats) if max(repeats) > 1 else x
+    if max(repeats, default=1) == 1:
+        return x
+    if x.ndim < 3 or not is_nonnegative(x.shape[1] - _MANY_CHANNELS):
+        return repeat(x, repeats)
+    # As in a convolution, so that whole pixels are copied and the transposes between layers cancel.
+    return channels_first(repeat(channels_last(x), [repeats[0], *repeats[2:], repeats[1]]))
 
 
 def _repeats(old: Size, new: Size, locate: Locator) -> int:

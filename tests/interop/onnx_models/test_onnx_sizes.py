@@ -102,6 +102,15 @@ def test_sizes_that_must_be_equal_get_one_name(first, second):
     assert [x.shape for x in fg.from_onnx(made).inputs] == [("batch", 2), ("batch", 3)]
 
 
+def test_computed_sizes_that_must_be_equal_are_checked_in_each_call(engine):
+    nodes = "k = Concat<axis=0>(past, new) y = Add(k, mask)"
+    made = model(f"(float[P] past, float[N] new, float[T] mask) => (y) {{{nodes}}}")
+    function, feeds = engine(fg.from_onnx(made)), (normal(3), normal(2), normal(5))
+    assert_same(function(*feeds), runtime_outputs(made, *feeds))
+    with pytest.raises(fg.ShapeError, match=r"'y'.*T = 4"):
+        function(*feeds[:2], normal(4))
+
+
 def test_nameless_sizes_that_may_differ_stay_apart():
     made = model("(float[?, 2] a, float[?, 2] b) => (y) {y = Gemm<transB=1>(a, b)}")
     assert fg.from_onnx(made).forward(normal(3, 2), normal(5, 2)).output.shape == (3, 5)
