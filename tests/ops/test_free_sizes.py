@@ -160,6 +160,12 @@ def test_the_arithmetic_of_sizes_is_that_of_ints():
         assert quotient(size * (Name("a") + 2), Name("a") + 2) == size
 
 
+def test_a_jacobian_through_checked_sizes_can_be_saved(tmp_path, engine):
+    x = fg.input("x", ("batch", "n"))
+    path = fg.Graph(fg.jacobian(x[:, ::2] * x[:, 1::2], x)).save(tmp_path / "m.safetensors")
+    assert engine(fg.load(path))([[1, 2, 3, 4]]).tolist() == [[[2, 1, 0, 0], [0, 0, 4, 3]]]
+
+
 def test_traced_sizes_stay_sizes():
     def halves(x):
         n = x.shape[1]

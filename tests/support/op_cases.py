@@ -198,7 +198,7 @@ SHAPES = [
     same("slice", lambda x: x[:, 1:3, ::2], CUBE),
     same("unslice", lambda x: x[:, 3:0:-2, ::-1], CUBE),
     same("scatter_add", lambda table, tokens: table[tokens], [real(3, W), whole(B, 4, high=3)]),
-    same("check_shape", lambda x: np.concatenate([x[::2], x[1::2]]) + x, X),
+    same("check_shape", lambda x: np.concatenate([x[1::2], x[::2]]) + x, X),
     same("check_indices", lambda x: x[:, [-1, 0, 0]], X),
     Case("patches", lambda x: patches(x, 1, 3, step=2, dilation=2), _patches, [real(B, 9, W)]),
 ]
