@@ -22,8 +22,13 @@ class Origin(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+_imported_line: ContextVar[Origin | None] = ContextVar("origin", default=None)
+
+
 def user_line() -> Origin | None:
     """The innermost line on the call stack that is neither in this library nor in NumPy."""
+    if line := _imported_line.get():
+        return line
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if not frame.f_globals.get("__name__", "").startswith(("fwdgraph.", "dataclasses", "numpy.")):
@@ -42,3 +47,14 @@ def scope(name: str) -> Iterator[None]:
         yield
     finally:
         current_scope.reset(token)
+
+
+@contextmanager
+def building_at(scopes: tuple[str, ...], origin: Origin | None) -> Iterator[None]:
+    """For an importer: nodes built inside have these scopes, and the line of the model's own code."""
+    scope_token, line_token = current_scope.set(scopes), _imported_line.set(origin)
+    try:
+        yield
+    finally:
+        current_scope.reset(scope_token)
+        _imported_line.reset(line_token)

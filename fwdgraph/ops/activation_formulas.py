@@ -59,3 +59,13 @@ def soft_cap(x: Node, cap: float) -> Node:
 def hardmax(x: Node, axis: int) -> Node:
     """1 at the first largest element along `axis`, and 0 elsewhere."""
     return cast(equal(argmax(x, axis, True), positions(x.shape, axis)), x.dtype)
+
+
+def hard_tanh(x: Node, low: float, high: float) -> Node:
+    """As `clip`, but no gradient passes at a bound."""
+    return where(x <= low, low, where(x >= high, high, x))
+
+
+def linear_softplus(x: Node, beta: float, threshold: float) -> Node:
+    """`softplus(beta * x) / beta`, which is `x` itself where `beta * x` exceeds `threshold`."""
+    return where(x * beta > threshold, x, softplus(x * beta) / beta)

@@ -54,3 +54,19 @@ def log_sum_exp(x: Node, axes: Axes, keepdims: bool) -> Node:
     top = max_or_lowest(to_float(x), axes, True)
     shift = where(abs(top) < math.inf, top, 0)
     return to_shape(log(sum(exp(x - shift), axes, True)) + shift, reduced_shape(x.shape, axes, keepdims))
+
+
+def any_norm(x: Node, order: float, axes: Axes, keepdims: bool) -> Node:
+    """The norm of any order, even 0 or a negative one. As in PyTorch, no gradient passes at a 0."""
+    if order in (1, 2) or (order == math.inf and 0 not in x.shape):
+        return vector_norm(x, order, axes, keepdims)
+    if order == 0:
+        return sum(x != 0, axes, keepdims)
+    if abs(order) == math.inf:
+        return (max_or_lowest if order > 0 else min_or_highest)(abs(x), axes, keepdims)
+    powers = sum(_power_of_size(abs(x), order), axes, keepdims)
+    return _power_of_size(powers, 1 / order)
+
+
+def _power_of_size(size: Node, exponent: float) -> Node:
+    return where(equal(size, 0), 0 if exponent > 0 else math.inf, where(equal(size, 0), 1, size) ** exponent)

@@ -35,6 +35,7 @@ from fwdgraph.ops import (
     slices,
 )
 from fwdgraph.ops.define import Builder
+from fwdgraph.ops.layers.pooling import first_max
 
 _PUBLIC = {
     **{family: " ".join(family.__all__) for family in (core, activations, losses, layers)},
@@ -87,6 +88,7 @@ BUILDERS: dict[str, Builder] = {
     "slice": functools.partial(_window, "slice"),
     "unslice": functools.partial(_window, "unslice"),
     "patches": slices.patches,
+    "first_max": first_max,
     "gather": lambda x, index, *, axis: gathering.gather(x, axis, index),
     "scatter": lambda x, index, src, *, axis, reduce: gathering.scatter(x, axis, index, src, reduce=reduce),
     "scatter_add": _scatter_add,

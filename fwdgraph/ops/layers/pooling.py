@@ -7,11 +7,12 @@ from typing import Any
 
 from fwdgraph.ir.arrays import INT64
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import product
+from fwdgraph.ir.sizes import is_nonnegative, product
+from fwdgraph.ir.shapes import from_end
 from fwdgraph.ops.define import Operand, composite
 from fwdgraph.ops.elementwise import cast, equal, to_float, where
 from fwdgraph.ops.formulas import is_nan
-from fwdgraph.ops.gathering import positions
+from fwdgraph.ops.gathering import flat_positions, positions
 from fwdgraph.ops.layers.windows import (
     Sweep,
     channels_first,
@@ -21,9 +22,9 @@ from fwdgraph.ops.layers.windows import (
     windows,
 )
 from fwdgraph.ops.leaves import scalar
-from fwdgraph.ops.movement import broadcast_to, reshape
+from fwdgraph.ops.movement import broadcast_to, reshape, to_shape
 from fwdgraph.ops.padding import pad_axis
-from fwdgraph.ops.reductions import argmax, lowest, max, sum
+from fwdgraph.ops.reductions import Axes, argmax, highest, lowest, max, min, reduced_shape, sum
 from fwdgraph.ops.slices import patches
 
 
@@ -61,8 +62,24 @@ def avg_pool2d(
     return average_pool(x, sweeps(x, kernel_size, stride, padding, 1, ceil_mode), count_include_pad)
 
 
+def _first_max_gradient(g: Node, y: Node, x: Node, axes: Axes) -> Node:
+    axes = tuple(from_end(axis, x.ndim) for axis in axes)
+    kept = reduced_shape(x.shape, axes)
+    order = flat_positions(tuple(n if at in axes else 1 for at, n in enumerate(x.shape, -x.ndim)))
+    order = cast(order, x.dtype if is_nonnegative(2**24 - product(order.shape)) else INT64)
+    wins = where(is_nan(x), True, equal(x, to_shape(y, kept)))
+    first = min(where(wins, order, highest(order.dtype)), axes, keepdims=True)
+    return where(equal(order, first), to_shape(g, kept), 0)
+
+
+@composite(_first_max_gradient)
+def first_max(x: Operand, axes: Axes) -> Node:
+    """As `max`, but of several largest elements the first gets the whole gradient, as in PyTorch's pooling."""
+    return max(x, axes)
+
+
 def max_pool(x: Node, moves: list[Sweep]) -> Node:
-    return channels_first(max(windows(x, moves, lowest(x.dtype)), kernel_axes(moves)))
+    return channels_first(first_max(windows(x, moves, lowest(x.dtype)), kernel_axes(moves)))
 
 
 def max_pool_indices(x: Node, moves: list[Sweep], numbers: Node) -> Node:

@@ -1,0 +1,46 @@
+"""Writes in place. Nodes never change, so a tensor is a variable, and a write reaches all of its views."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.op import Kind
+from fwdgraph.ops.gathering import flat_positions
+from fwdgraph.ops.movement import to_shape
+from fwdgraph.ops.placing import placed
+
+
+class Variable:
+    """A tensor with memory of its own. Its first value is made only if something reads it."""
+
+    def __init__(self, make: Callable[[], Node]) -> None:
+        self._make = make
+        self.written: Node | None = None
+
+    @cached_property
+    def first(self) -> Node:
+        return self._make()
+
+    def read(self) -> Node:
+        return self.first if self.written is None else self.written
+
+    def write(self, value: Node) -> None:
+        self.written = value
+
+
+class View(Variable):
+    """A tensor that shares the memory of `base`. `look` gives its value from that of the base."""
+
+    def __init__(self, value: Node, base: Variable, look: Callable[[Node], Node]) -> None:
+        self._value, self._base, self._look, self._seen = value, base, look, base.read()
+
+    def read(self) -> Node:
+        if (current := self._base.read()) is not self._seen:
+            self._value, self._seen = self._look(current), current
+        return self._value
+
+    def write(self, value: Node) -> None:
+        self._base.write(placed(self._base.read(), self._look, value))
+        self._value, self._seen = value, self._base.read()

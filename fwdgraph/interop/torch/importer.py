@@ -1,0 +1,47 @@
+"""The steps of an import: run the module, choose its free axes, export, translate, and check the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from fwdgraph.errors import DTypeError, ModelError
+from fwdgraph.graph.graph import Graph
+from fwdgraph.interop.torch.agreement import checked
+from fwdgraph.interop.torch.exporting import exported, quietly
+from fwdgraph.interop.torch.layouts import Layout, layout_of_program, layouts_to_try, pinned
+from fwdgraph.interop.torch.program import graph_of
+from fwdgraph.interop.torch.sizes import FixedSizes
+from fwdgraph.interop.torch.source import Source
+from fwdgraph.interop.torch.state import require_no_state
+
+
+def imported(module: Any, example: Any, shapes: Mapping[str, Any]) -> Graph:
+    with quietly(), torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
+        if isinstance(module, torch.export.ExportedProgram):
+            source = Source.of_program(module, example)
+            shapes = {**layout_of_program(module, source), **shapes}
+        elif isinstance(module, torch.nn.Module):
+            source = Source.of_module(module, example)
+        else:
+            raise DTypeError(
+                f"from_torch expects a torch.nn.Module or an ExportedProgram, got {type(module).__name__}"
+            )
+        *hopeful, last = layouts_to_try(source, shapes)
+        require_no_state(source)
+        for layout in hopeful:
+            with suppress(ModelError, FixedSizes):
+                return _with_layout(source, layout, may_fix_batch=False)
+        return _with_layout(source, last, may_fix_batch=True)
+
+
+def _with_layout(source: Source, layout: Layout, may_fix_batch: bool) -> Graph:
+    try:
+        return checked(graph_of(exported(source, layout), source, layout), source)
+    except FixedSizes as fixed:
+        if "batch" in fixed.names and not may_fix_batch:
+            raise
+        return _with_layout(source, pinned(layout, fixed.names, source), may_fix_batch)

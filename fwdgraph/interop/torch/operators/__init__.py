@@ -1,0 +1,14 @@
+"""The rules, by family. Importing this package fills the table."""
+
+from fwdgraph.interop.torch.operators import (  # noqa: F401
+    activations,
+    creation,
+    elementwise,
+    indexing,
+    layers,
+    pooling,
+    products,
+    recurrent,
+    reductions,
+    shaping,
+)

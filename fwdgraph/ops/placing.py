@@ -1,0 +1,64 @@
+"""New values in a part of an array, which is what a write in place becomes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fwdgraph.ir.arrays import BOOL
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.shapes import from_end, replace_axis
+from fwdgraph.ops.elementwise import where
+from fwdgraph.ops.gathering import flat_positions, one_hot, scatter, scatter_nd
+from fwdgraph.ops.indexing import check_indices
+from fwdgraph.ops.leaves import scalar
+from fwdgraph.ops.movement import broadcast_to, reshape, to_shape, transpose
+from fwdgraph.ops.padding import pad_axis
+from fwdgraph.ops.slices import concatenate, unslice
+
+
+def placed(x: Node, part_of: Callable[[Node], Node], values: Node, add: bool = False) -> Node:
+    """`x` with `values` in, or added to, the elements that `part_of(x)` would read."""
+    numbers = flat_positions(x.shape)
+    places = part_of(numbers)
+    values = values if values.shape == places.shape else broadcast_to(values, places.shape)
+    if not add and (merged := _through_views(x, numbers, places, values)) is not None:
+        return merged
+    return reshape(scatter_nd(reshape(x, -1), places[..., None], values, add), x.shape)
+
+
+def _through_views(x: Node, whole: Node, part: Node, values: Node) -> Node | None:
+    """If only slices, reshapes and transposes lead from `whole` to `part`, undoing them needs no indices."""
+    pair, is_all = [values, broadcast_to(scalar(True, BOOL), part.shape)], True
+    while part is not whole:
+        if part.body is None and part.op not in ("reshape", "check_shape", "transpose", "slice"):
+            return None
+        (source,) = part.sources
+        if part.body is None and part.op == "slice":
+            axis, start, step = (part.attrs[key] for key in ("axis", "start", "step"))
+            pair, is_all = [unslice(each, axis, start, step, source.shape[axis]) for each in pair], False
+        elif part.body is None and part.op == "transpose":
+            pair = [transpose(each, np.argsort(part.attrs["axes"])) for each in pair]
+        else:
+            pair = [to_shape(each, source.shape) for each in pair]
+        part = source
+    return pair[0] if is_all else where(pair[1], pair[0], x)
+
+
+def scatter_candidates(x: Node, axis: int, index: Node, src: Node, neutral: Any) -> Node:
+    """For each place of `x`, along a new last axis, the elements of `src` that a scatter sends there.
+
+    The rest is `neutral`. That takes `index.shape[axis]` times the memory of `x`, and serves any reduction.
+    """
+    along = from_end(axis, x.ndim)
+    src = src[tuple(slice(size) for size in index.shape)] if src.shape not in ((), index.shape) else src
+    hits = one_hot(check_indices(index, x.shape[along], wrap=False), x.shape[along])
+    spread = where(hits, src[..., None], neutral)
+    order = list(range(x.ndim + 1))
+    order[along - 1], order[-1] = order[-1], order[along - 1]
+    spread = transpose(spread, order)
+    for at, size in enumerate(x.shape):
+        spread = pad_axis(spread, at, 0, size - spread.shape[at], neutral)
+    return spread
