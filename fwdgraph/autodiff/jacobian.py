@@ -19,6 +19,7 @@ from fwdgraph.ops.counts import arange
 from fwdgraph.ops.elementwise import cast, equal, gradient
 from fwdgraph.ops.leaves import stand_in
 from fwdgraph.ops.movement import broadcast_to, reshape, to_shape, transpose
+from fwdgraph.ops.size_checks import check_shape
 from fwdgraph.ops.slices import concatenate
 from fwdgraph.ops.traced import traceable
 
@@ -145,7 +146,7 @@ def _stacked(node: Node, stacked: dict[Node, Node], count: Size) -> Node:
         return to_shape(stacked[operand], (count, *padding, *operand.shape))
 
     attrs = dict(node.attrs)  # an axis counts from the end, so it needs no change
-    if node.is_a(reshape, broadcast_to):
+    if node.is_a(reshape, broadcast_to, check_shape):
         attrs["shape"] = (count, *attrs["shape"])
     if node.is_a(transpose):
         attrs["axes"] = (0, *(axis + 1 for axis in attrs["axes"]))

@@ -244,7 +244,7 @@ class ArrayMethods:
         return _node(np.prod, self, axis, dtype, keepdims=keepdims)
 
     def cumsum(self, axis: int | None = None, dtype: Any = None) -> Node:
-        """The cumulative sum along an axis of fixed size or, by default, of the flattened elements."""
+        """The cumulative sum along an axis or, by default, of the flattened elements."""
         return _node(np.cumsum, self, axis, dtype)
 
     def mean(self, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False) -> Node:

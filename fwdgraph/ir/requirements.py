@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from fwdgraph.errors import ShapeError
+from fwdgraph.errors import OutOfRangeError, ShapeError
 from fwdgraph.ir.sizes import Polynomial, Size, free_names, is_nonnegative, resolve
 
 if TYPE_CHECKING:
     from fwdgraph.ir.node import Node
+
+
+class TooShortError(ShapeError, OutOfRangeError):
+    """Such as for `x[3]` of two rows, which is an index out of range too."""
 
 
 class Requirement(NamedTuple):
@@ -29,7 +33,9 @@ class Requirement(NamedTuple):
         low, high = resolve(self.low, sizes), resolve(self.high, sizes)
         if low > high or (self.exact and low != high):
             names = dict.fromkeys(free_names([self.low, self.high]))
-            raise ShapeError(f"{self}, but {' and '.join(f'{name} = {sizes[name]}' for name in names)}")
+            raise (ShapeError if self.exact else TooShortError)(
+                f"{self}, but {' and '.join(f'{name} = {sizes[name]}' for name in names)}"
+            )
 
     def __str__(self) -> str:
         return f"{self.cause}: it needs {self.low} {'==' if self.exact else '<='} {self.high}"

@@ -56,6 +56,7 @@ def scan(
     number of steps. With `reverse`, the last step runs first, and ys keeps the order of xs.
     """
     with _errors_of("scan", name):
+        _require_functions(step)
         sequences = _nodes(xs)
         if any(not x.shape for x in sequences) or (length is None and not sequences):
             raise ShapeError("it needs xs with a first axis to step along, or else length=")
@@ -94,6 +95,8 @@ def while_loop(
 
     The carry is as for `scan`. No gradient passes through this loop.
     """
+    with _errors_of("while_loop", name):
+        _require_functions(going, step)
     first, carries, following, _ = _settled("while_loop", name, init, lambda carry: (step(carry), None))
     flag = _as_flag("while_loop", "going must give", going(like(init, carries)))
     captured = {
@@ -124,6 +127,8 @@ def cond(
 
     Only the chosen branch runs. Both must give the same shapes, in the same tuples, lists or dicts.
     """
+    with _errors_of("cond", name):
+        _require_functions(if_true, if_false)
     chooser, given = _as_flag("cond", "the flag must be", flag), mapped(lambda x: _nodes(x)[0], operands)
     start = argument_like(ARGUMENT, chooser)
     yes, no = if_true(*given), if_false(*given)
@@ -141,6 +146,12 @@ def _errors_of(op: str, name: str | None) -> Iterator[None]:
         yield
     except FwdGraphError as error:
         raise type(error)(f"{op if name is None else f'{op} {name!r}'}: {error}") from None
+
+
+def _require_functions(*functions: Any) -> None:
+    for function in functions:
+        if not callable(function):
+            raise DTypeError(f"expected a function, such as lambda: x, got {type(function).__name__}")
 
 
 def _names(name: str | None) -> Iterator[str | None]:

@@ -138,8 +138,45 @@ class Oracle(dict):
             for node in ordered(roots, lambda node: (*node.inputs, *node.sources)):
                 if node.body is not None:
                     self[node] = self[node.body]
+                elif "subgraphs" in node.attrs:
+                    self[node] = self._passes(node, [self[each] for each in node.inputs])
                 else:
                     self[node] = self._settled(node, *(inputs.get(node) or self._computed(node)))
+
+    def _passes(self, node, operands):
+        """The last carries or a branch's results, and an oracle for each step."""
+
+        def one_pass(subgraph, given):
+            arguments = dict(zip(subgraph.arguments, given))
+            inside = Oracle(
+                [*arguments, *subgraph.results], arguments, self.sizes, self.precise, self.portable
+            )
+            return [inside[each] for each in subgraph.results], inside
+
+        subgraphs, attrs, steps = node.attrs["subgraphs"], node.attrs, {}
+        if node.op == "cond":
+            results, _ = one_pass(subgraphs[not operands[0].value], operands[1:])
+            return [Bounded(x.value, unknown_where(operands[0].bound != 0, x.bound)) for x in results], steps
+        carry, rest = operands[: attrs["carries"]], operands[attrs["carries"] :]
+        xs, others = rest[: attrs.get("sequences", 0)], rest[attrs.get("sequences", 0) :]
+        times = range(resolve(attrs.get("length", 100), self.sizes))
+        for time in reversed(times) if attrs.get("reverse") else times:
+            if node.op == "while_loop" and not carry[0].value:
+                break
+            elements = [Bounded(x.value[time, ...], x.bound[time, ...]) for x in xs]
+            results, steps[time] = one_pass(subgraphs[0], [*carry, *elements, *others])
+            carry = results[: len(carry)]
+        return carry, steps
+
+    def _result(self, node, record, index):
+        return record[0][index]
+
+    def _every(self, node, record, of, shape):
+        steps = [record[1][time][of] for time in sorted(record[1])]
+        return [
+            np.reshape([each[part] for each in steps], shape).astype(dtype)
+            for part, dtype in ((0, float if of.dtype.kind == "f" else of.dtype), (1, float))
+        ]
 
     def _limits(self, node):
         return np.finfo(float if self.precise else node.dtype)

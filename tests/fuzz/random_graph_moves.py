@@ -1,8 +1,13 @@
 """The moves that grow a random graph. Each takes the `Example` so far, `e`, and one of its nodes."""
 
+import contextlib
+import random
+
 import numpy as np
 
 import fwdgraph as fg
+from fwdgraph.ir.order import ordered
+from fwdgraph.ir.requirements import requirements_of
 from fwdgraph.ir.sizes import common_factor, free_names, is_plain_product, product
 from fwdgraph.ops import activations
 from fwdgraph.ops.slices import patches
@@ -309,7 +314,75 @@ def sequence_layer(e, x):
         return fg.attention(x, e.pick([x, e.leaf(*x.shape)]), x, mask, is_causal=e.chance(3))
     if x.shape[1] not in (1, 2, 3):
         return None
-    (layer, gates), hidden = e.pick([(fg.gru, 3), (fg.lstm, 4)]), e.pick([1, 3, 8])
+    (layer, gates), hidden = e.pick([(fg.rnn, 1), (fg.gru, 3), (fg.lstm, 4)]), e.pick([1, 3, 8])
     weights = e.leaf(gates * hidden, x.shape[2]), e.leaf(gates * hidden, hidden), e.leaf(gates * hidden)
     output, state = layer(x, *weights, batch_first=True)
     return e.pick([output, state[-1] if layer is fg.lstm else state])
+
+
+def inside(e, *nodes):
+    """What a few more moves make of the nodes of a step or a branch. None of them can fail."""
+    outer, e.pool = e.pool, [*e.pool[-2:], *nodes]
+    try:
+        for _ in range(e.pick([1, 2, 4])):
+            with contextlib.suppress(fg.FwdGraphError):
+                node = e.pick(MOVES)(e, e.pool[-1])
+                made = (
+                    ordered([node], lambda x: () if x.serial < nodes[0].serial else x.sources)
+                    if node is not None
+                    else ()
+                )
+                may_fail = requirements_of(made) or any(
+                    x.body is None and x.operation.can_fail(x) for x in made
+                )
+                if made and not may_fail and 5 * e.elements(node.shape) <= MOST_ELEMENTS and node.ndim < 5:
+                    e.pool.append(node)
+        return e.pool[-1]
+    finally:
+        e.pool = outer
+
+
+def like(x, y):
+    """Something of the shape and dtype of `x` that depends on `y`."""
+    return fg.cast(x + (y if y.shape == x.shape else fg.sum(y)), x.dtype)
+
+
+@move(4)
+def scan(e, x):
+    along = x.ndim and e.elements(x.shape[:1]) <= 33 and not e.chance(4)
+    first = e.leaf(*x.shape[1:], dtype=x.dtype) if along else x
+    seed = e.random.random()
+
+    def step(carry, element):
+        e.random, outer = random.Random(seed), e.random  # the same step, however often it is built
+        e.pick = e.random.choice
+        try:
+            y = inside(e, carry, element + carry) if along else inside(e, carry)
+            following = like(carry, y)
+            return following, e.pick([y, carry, following])
+        finally:
+            e.random, e.pick = outer, outer.choice
+
+    return e.pick(
+        fg.scan(step, first, x if along else None, None if along else e.pick([0, 1, 2, 3]), e.chance(3))
+    )
+
+
+@move(2)
+def cond(e, x):
+    flag = e.leaf(dtype="bool")
+    return fg.cond(flag, *[lambda x: like(x, inside(e, fg.identity(x)))] * 2, x)
+
+
+@move(1)
+def while_loop(e, x):
+    limit = e.leaf(dtype="int8") % 4
+    return fg.stop_gradient(
+        fg.while_loop(lambda c: c[0] < limit, lambda c: (c[0] + 1, like(c[1], inside(e, c[1]))), (0, x))[1]
+    )
+
+
+@move(1)
+def applied(e, x):
+    argument = fg.input("argument", [f"size {axis}" for axis in range(x.ndim)], x.dtype)
+    return fg.Graph(fg.cumsum(argument, e.axis(x))[..., ::-1])(x) if e.elements(x.shape) < 500 else None

@@ -38,8 +38,11 @@ def test_every_op_and_its_gradient_round_trip(case, path, need):
         np.testing.assert_array_equal(found, wanted)
 
 
+CONTROL = {"scan", "cond", "while_loop", "result", "every", "carry", "element", "argument"}
+
+
 def test_the_format_names_every_op_but_indexing():
-    assert OPS.keys() - BUILDERS.keys() == {"parameter", "constant", "index"}
+    assert OPS.keys() - BUILDERS.keys() == {"parameter", "constant", "index", *CONTROL}
 
 
 def test_names_scopes_columns_and_current_weights_are_kept_but_no_paths(path):

@@ -161,7 +161,6 @@ def test_numpy_functions_on_nodes_agree_with_numpy(function):
         (lambda: fg.interpolate(IMAGES, 10**9), "the limit is"),
         (lambda: fg.pad(IMAGES, (1, 2, 3)), "two ints for each"),
         (lambda: fg.pad(IMAGES, (5, 0), "reflect"), "too few elements to reflect 5"),
-        (lambda: fg.cumsum(IMAGES, 0), "cumsum of .*free size batch"),
         (lambda: fg.gather(IMAGES, 1, [0]), "as many axes as x"),
         (lambda: fg.gather(ones(1, 3), 1, [[0], [0]]), "larger than x only along axis 1"),
         (lambda: np.prod(IMAGES, (1, -3)), "repeat an axis"),
@@ -180,8 +179,8 @@ def test_numpy_functions_on_nodes_agree_with_numpy(function):
         (lambda: fg.layer_norm(STEPS, ones(2), ones(2)), "normalized_shape"),
         (lambda: fg.batch_norm(IMAGES, ones(5), ones(5)), r"running_mean must have shape \(4,\)"),
         (lambda: fg.attention(STEPS, STEPS, STEPS, np.ones(1, int)), "try mask > 0"),
-        (lambda: fg.gru(STEPS, ones(6, 2), ones(6, 2), batch_first=True), "must be known, got the free size"),
-        (lambda: fg.gru(fg.input("x", (10**9, 1, 2)), ones(6, 2), ones(6, 2)), "1 to 4096 steps"),
+        (lambda: fg.gru(STEPS, ones(6, 2), ones(6, 2), lengths=[1, 2]), "lengths must have shape"),
+        (lambda: fg.rnn(STEPS, ones(2, 2), ones(2, 2), nonlinearity="gelu"), "'tanh' or 'relu'"),
         (lambda: fg.lstm(STEPS, ones(6, 2), ones(6, 2)), r"weight_ih must have shape \(8, 2\)"),
     ],
 )
@@ -201,3 +200,28 @@ def test_a_scale_that_is_rounded_down_picks_the_nearest_elements_of_pytorch(need
     torch, x = need("torch"), np.random.default_rng(0).normal(size=(1, 4, *shape)).astype("float32")
     expected = torch.nn.functional.interpolate(torch.tensor(x), scale_factor=scale)
     np.testing.assert_array_equal(fg.Graph(fg.interpolate(x, scale_factor=scale)).forward().output, expected)
+
+
+@pytest.mark.parametrize("kind", ["RNN", "GRU", "LSTM"])
+def test_a_recurrent_layer_takes_a_length_for_each_row_and_the_state_of_pytorch(kind, need, engine):
+    torch = need("torch")
+    module, lengths = getattr(torch.nn, kind)(2, 4, batch_first=True).requires_grad_(False), [3, 1, 5]
+    x, state = torch.randn(3, 6, 2), tuple(torch.randn(1 + (kind == "LSTM"), 1, 3, 4))
+    packed = torch.nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+    output, last = module(packed, state if kind == "LSTM" else state[0])
+    output, _ = torch.nn.utils.rnn.pad_packed_sequence(output, batch_first=True, total_length=6)
+
+    inputs = [
+        fg.input("x", ("batch", "length", 2)),
+        *(fg.input(f"s{at}", (1, "batch", 4)) for at in range(len(state))),
+    ]
+    options = {"lengths": fg.input("lengths", ("batch",), "int64"), "batch_first": True}
+    y, ours = getattr(fg, kind.lower())(inputs[0], *module.parameters(), *inputs[1:], **options)
+    call = engine(fg.Graph([y, *(ours if kind == "LSTM" else [ours])]))
+    x[1, 1:] = np.nan
+    for found, expected in zip(
+        call(x, *state, lengths), [output, *(last if kind == "LSTM" else [last])], strict=True
+    ):
+        np.testing.assert_allclose(found, expected.numpy(), atol=1e-6, strict=True)
+    with pytest.raises(fg.OutOfRangeError, match="longer than x"):
+        call(x, *state, [3, 1, 7])

@@ -123,6 +123,7 @@ LAYER_CASES = [
     attention("attention-causal", is_causal=True, scale=0.3),
     attention("attention-boolean_mask", flags(B, 1, 3, 4)),
     attention("attention-added_mask", real(3, 4)),
+    recurrent("rnn", 1, 1, result=0),
     recurrent("gru", 3, 0, result=0),
     recurrent("gru-state", 3, 1, result=1, batch_first=False),
     recurrent("lstm", 4, 0, result=0),

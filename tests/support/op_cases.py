@@ -199,6 +199,21 @@ SHAPES = [
     same("unslice", lambda x: x[:, 3:0:-2, ::-1], CUBE),
     same("scatter_add", lambda table, tokens: table[tokens], [real(3, W), whole(B, 4, high=3)]),
     same("check_shape", lambda x: np.concatenate([x[1::2], x[::2]]) + x, X),
+    Case(
+        "scan",
+        lambda x: fg.scan(lambda h, v: (h + v, h * v), 0.0, x.T)[1].T,
+        lambda x: (x.cumsum(1) - x) * x,
+        X,
+    ),
+    Case("cond", lambda x: fg.cond(False, fg.exp, fg.sin, x), np.sin, X),
+    Case(
+        "while_loop",
+        lambda x: fg.while_loop(lambda c: c[0] < 3, lambda c: (c[0] + 1, c[1] * 2), (0, x))[1],
+        lambda x: x * 8,
+        [whole(B, W)],
+        False,
+    ),
+    Case("cumsum-free", lambda x: fg.cumsum(x, 0), lambda x: x.cumsum(0), X),
     same("check_indices", lambda x: x[:, [-1, 0, 0]], X),
     Case("patches", lambda x: patches(x, 1, 3, step=2, dilation=2), _patches, [real(B, 9, W)]),
 ]

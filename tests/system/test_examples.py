@@ -15,8 +15,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.io import wavfile
 
-from examples import mnist, ode
+from examples import mnist, ode, voice_detection
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
@@ -143,3 +144,27 @@ def test_ode_sensitivity_matches_finite_differences():
         for nudge in 1e-4 * np.eye(2)
     ]
     assert_allclose(ode.swing(dynamics, ode.START)[1], np.transpose(columns), atol=1e-5)
+
+
+def test_the_controller_swings_the_pendulum_up_and_holds_it(tmp_path):
+    printed = run_example("predictive_control.py", folder=tmp_path).stdout
+    degrees = [float(number) for number in re.findall(r"([\d.]+) degrees", printed)]
+    assert degrees[0] == 180 and max(degrees[-2:]) < 15
+
+
+def test_voice_detection_gives_the_probabilities_of_onnx_runtime(shared_data, need, tmp_path):
+    model = shared_data / "deployed" / "silero_vad.onnx"
+    session, time = need("onnxruntime").InferenceSession(model), np.arange(44100) / 44100
+    vowel = sum(np.sin(2 * np.pi * 130 * n * time * (1 + 0.1 * time)) / n for n in range(1, 20)) * (
+        time > 0.3
+    )
+    wavfile.write(tmp_path / "a.wav", 44100, np.stack([vowel * 8000] * 2, 1).astype("int16"))
+    samples = voice_detection.samples_of(tmp_path / "a.wav")
+    padded, state, expected = np.pad(samples, (64, 0)), np.zeros((2, 1, 128), "float32"), []
+    for start in range(0, 16000 - 511, 512):
+        p, state = session.run(
+            None, {"input": padded[None, start : start + 576], "state": state, "sr": np.array(16000)}
+        )
+        expected.append(p.item())
+    assert_allclose(list(voice_detection.probabilities(model, samples)), expected, atol=1e-4)
+    assert run_example("voice_detection.py", model, "a.wav", folder=tmp_path).stdout.startswith("   0.00 to")

@@ -14,9 +14,11 @@ import numpy as np
 import pytest
 from case_format import FLOATS, WIDTHS, assert_outputs, example
 from free_size_cases import LIKE_NUMPY, LIKE_PYTORCH, graph_of, normal
+from loop_cases import LOOPS, SMOOTH, backwards, loop_graph, nested, while_in_scan
 from numpy.testing import assert_allclose, assert_array_equal
 from op_cases import FAMILIES
 from processes import FULL_SIZE, cap_memory, in_new_process, linux_only, memory_in_use, scaled
+from saved_files import with_gradients
 
 import fwdgraph as fg
 from fwdgraph.compiler.cpu import packing
@@ -74,6 +76,17 @@ def guard_layers(target):
             run_between_guards(graph, target, [([x], [np.maximum(x @ weights + bias, 0)]) for x in feeds])
 
 
+def guard_loops(target):
+    for function in scaled([backwards, nested, while_in_scan], LOOPS):
+        graph = loop_graph(function)
+        if function in SMOOTH:
+            graph = with_gradients(graph)
+        arrays = (
+            np.random.default_rng(0).normal(size=(steps, rows, 4)) for steps in (1, 4) for rows in (1, 7)
+        )
+        run_between_guards(graph, target, [([x], graph.forward(x).outputs) for x in arrays])
+
+
 def guard_free_sizes(target):
     """A size that does not fit is refused before anything is read or written."""
     names = [
@@ -107,6 +120,7 @@ def guard_free_sizes(target):
 def test_no_free_size_leads_past_an_array(target, monkeypatch):
     monkeypatch.setenv("PYTHONMALLOC", "malloc_debug")
     in_new_process(guard_free_sizes, target)
+    in_new_process(guard_loops, target)
 
 
 @pytest.mark.parametrize("check", [guard_ops, guard_layers])

@@ -26,6 +26,7 @@ from fwdgraph.ops.labels import label
 from fwdgraph.ops.leaves import CONSTANT, PARAMETER, constant
 from fwdgraph.ops.movement import broadcast_to, reshape, swap_last_axes, to_shape, transpose
 from fwdgraph.ops.reductions import is_long_float32_sum
+from fwdgraph.ops.size_checks import check_shape, with_shape
 from fwdgraph.ops.slices import patches, unslice
 
 COPY = Op("copy", Kind.ELEMENTWISE, lambda x: x, zeros=Zeros.AS_IN_OPERAND)
@@ -148,6 +149,16 @@ def _transpose(node: Node, views: Views) -> Node | None:
     if x.is_a(matmul) and list(axes) == [1, 0] and views[x.inputs[0]].is_transposed:
         return swap_last_axes(x.inputs[1]) @ swap_last_axes(x.inputs[0])  # the gradient of W in x @ W.T
     return x if list(axes) == sorted(axes) else None
+
+
+@_rewrites(check_shape)
+def _check_shape(node: Node, views: Views) -> Node | None:
+    """The plan has the check already. Moved before a transpose, it lets that meet the next one."""
+    (x,) = node.inputs
+    if x.is_a(transpose) and x.shape != node.shape:
+        axes = x.attrs["axes"]
+        return transpose(with_shape(x.inputs[0], tuple(node.shape[at] for at in np.argsort(axes))), axes)
+    return x if x.shape == node.shape else None
 
 
 def summed_unslices(node: Node) -> Node | None:

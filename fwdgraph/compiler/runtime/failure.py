@@ -24,7 +24,7 @@ def check_sizes(graph: Graph, sizes: Mapping[str, int]) -> None:
         try:
             requirement.check(sizes)
         except ShapeError as error:
-            raise ShapeError(f"{graph.describe(node)}: {error}") from None
+            raise type(error)(f"{graph.describe(node)}: {error}") from None
 
 
 def _requirements(graph: Graph) -> dict[Requirement, Node]:

@@ -111,8 +111,6 @@ def options_of(node: Node) -> dict[str, Any]:
         return {"shape": (attrs.pop("size"),), **attrs}
     if node.is_a(indexing.check_indices):
         return {"shape": (attrs["size"],), "wrap": attrs["wrap"]}
-    if node.is_a(size_checks.check_shape):
-        return {**attrs, "shape": node.shape}  # a Jacobian adds an axis to the node alone
     if node.is_a(indexing.scatter_add):
         return {"axis": attrs["axis"], "shape": node.shape}
     return attrs
