@@ -69,7 +69,7 @@ def main() -> None:
     for step in range(81):
         if step % 10 == 0:
             print(
-                f"{step * SECONDS:3.0f} s  {abs(np.degrees(np.arccos(np.cos(angle)))):5.1f} degrees from upright"
+                f"{step * SECONDS:3.0f} s  {np.degrees(np.arccos(np.cos(angle))):5.1f} degrees from upright"
             )
         angle, speed = advanced(pendulum, angle, speed, float(control([angle, speed])))
 

@@ -28,9 +28,10 @@ from fwdgraph.compiler.pipeline import make_program
 from fwdgraph.compiler.plan import Plan, Port
 from fwdgraph.compiler.runtime.cache import c_library_for
 from fwdgraph.compiler.target import choose, host_targets
-from fwdgraph.errors import CompileError, DTypeError, FeedError, OutOfRangeError, ShapeError
+from fwdgraph.errors import CompileError, DTypeError, FeedError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.requirements import TooShortError
 from fwdgraph.ir.shapes import show
 from fwdgraph.ir.sizes import Name, Size, is_nonnegative, substitute
 
@@ -129,7 +130,7 @@ def _body(plan: Plan, names: Sequence[str], feeds: Sequence[Any]) -> Iterator[st
     for size in dict.fromkeys(
         size for port in plan.outputs for size in port.shape if not is_nonnegative(size)
     ):
-        yield f"if {written(size)} < 0: check({Status.WRONG_SIZES.value})"
+        yield f"if {written(size)} < 0: check({Status.OUT_OF_RANGE.value})"
     for y, port in zip(outputs, plan.outputs):
         left_out = port.batch_axes if single_row == {True} else ()
         shape = [written(size) for axis, size in enumerate(port.shape) if axis not in left_out]
@@ -176,10 +177,8 @@ def _refusal(expected: str) -> Callable[[Any], None]:
 def _check(status: int) -> None:
     if status == Status.SCRATCH_TOO_SMALL:
         raise MemoryError("there is no room for the graph's intermediate values")
-    if status == Status.WRONG_SIZES:
-        raise ShapeError("the graph cannot take feeds of these sizes; graph.forward names the node")
     if status != Status.OK:
-        raise OutOfRangeError("an index or a size is out of range; graph.forward names the node")
+        raise TooShortError("an index or a size is out of range; graph.forward names the node")
 
 
 def _converted(source: Array, dtype: Any, may_round: bool) -> tuple[Array, bool]:

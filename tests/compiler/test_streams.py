@@ -353,7 +353,7 @@ int main(void) {
     stream.state_int[0] = 100;
     for (int n : {3, 1, 3, 3, 3}) {
         int status = model_step(&stream, n, x, &y, scratch, sizeof scratch);
-        printf("%s %g %d,", status == FWDGRAPH_WRONG_SIZES ? "sizes" : status ? "full" : "ok",
+        printf("%s %g %d,", status == FWDGRAPH_OUT_OF_RANGE ? "sizes" : status ? "full" : "ok",
                stream.state_int[0], (int)stream.n_count);
     }
     for (int i = 0; i < stream.n_count; i++) printf(" %g", stream.state_seen[i]);

@@ -155,8 +155,10 @@ class Oracle(dict):
 
         subgraphs, attrs, steps = node.attrs["subgraphs"], node.attrs, {}
         if node.op == "cond":
-            results, _ = one_pass(subgraphs[not operands[0].value], operands[1:])
-            return [Bounded(x.value, unknown_where(operands[0].bound != 0, x.bound)) for x in results], steps
+            results, taken = one_pass(subgraphs[not operands[0].value], operands[1:])
+            return [Bounded(x.value, unknown_where(operands[0].bound != 0, x.bound)) for x in results], {
+                0: taken
+            }
         carry, rest = operands[: attrs["carries"]], operands[attrs["carries"] :]
         xs, others = rest[: attrs.get("sequences", 0)], rest[attrs.get("sequences", 0) :]
         times = range(resolve(attrs.get("length", 100), self.sizes))
@@ -167,6 +169,14 @@ class Oracle(dict):
             results, steps[time] = one_pass(subgraphs[0], [*carry, *elements, *others])
             carry = results[: len(carry)]
         return carry, steps
+
+    def arrays(self):
+        """Each node with its value, and those inside loops and branches with each of theirs."""
+        for node, value in self.items():
+            if "subgraphs" in node.attrs and node.body is None:
+                yield from (pair for inside in value[1].values() for pair in inside.arrays())
+            else:
+                yield node, value
 
     def _result(self, node, record, index):
         return record[0][index]

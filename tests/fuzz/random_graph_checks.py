@@ -140,7 +140,7 @@ def check_slope(example, graph, leaves, tally):
     directions = {
         x: example.numbers.uniform(-1, 1, feed.shape) for x, feed in zip(graph.inputs, feeds) if x in leaves
     }
-    for node, (_, bound) in oracle_for(forward, feeds, sizes, STEP).items():
+    for node, (_, bound) in oracle_for(forward, feeds, sizes, STEP).arrays():
         jumps = node.dtype.kind != "f" or node.op in ("floor", "rint")
         if node.op == "stop_gradient" or (jumps and bound.any()):
             return

@@ -152,8 +152,8 @@ def test_the_controller_swings_the_pendulum_up_and_holds_it(tmp_path):
     assert degrees[0] == 180 and max(degrees[-2:]) < 15
 
 
-def test_voice_detection_gives_the_probabilities_of_onnx_runtime(shared_data, need, tmp_path):
-    model = shared_data / "deployed" / "silero_vad.onnx"
+def test_voice_detection_gives_the_probabilities_of_onnx_runtime(data_dir, need, tmp_path):
+    model = data_dir / "deployed" / "silero_vad.onnx"
     session, time = need("onnxruntime").InferenceSession(model), np.arange(44100) / 44100
     vowel = sum(np.sin(2 * np.pi * 130 * n * time * (1 + 0.1 * time)) / n for n in range(1, 20)) * (
         time > 0.3

@@ -12,13 +12,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from fwdgraph.compiler.cpu.emit.cursor import size_of
 from fwdgraph.compiler.cpu.emit.interrupts import define_interrupted
 from fwdgraph.compiler.cpu.emit.program import scratch_bytes
 from fwdgraph.compiler.cpu.emit.values import BYTE, INT32, POINTER, Code, ir_type
-from fwdgraph.compiler.plan import ALIGNMENT, OWN_BUFFERS, Check, Plan, Role
+from fwdgraph.compiler.plan import ALIGNMENT, OWN_BUFFERS, Plan, Role
 from fwdgraph.ir.arrays import BOOL, INT64
-from fwdgraph.ir.sizes import is_plain_product
 
 _SIZE_T = np.dtype("uint64")
 _STACK_BYTES = 32768  # for scratch, where malloc would take longer than a small network
@@ -29,9 +27,8 @@ class Status(enum.IntEnum):
     OUT_OF_RANGE = 1  # as `run` reports it
     NEGATIVE_SIZE = 2
     SCRATCH_TOO_SMALL = 3
-    WRONG_SIZES = 4
-    STATE_TOO_SMALL = 5  # these two come from a stream's functions, in the header
-    STATE_FULL = 6
+    STATE_TOO_SMALL = 4  # these two come from a stream's functions, in the header
+    STATE_FULL = 5
 
 
 def emit_c_functions(module: Any, plan: Plan, prefix: str) -> None:
@@ -44,11 +41,6 @@ def emit_c_functions(module: Any, plan: Plan, prefix: str) -> None:
     sizes, (*arrays, scratch, room) = code.arguments[: len(plan.sizes)], code.arguments[len(plan.sizes) :]
     for size in sizes:
         code.return_unless(size >= 0, code.constant(Status.NEGATIVE_SIZE, INT32))
-    for margin in (margin for check in plan.body if isinstance(check, Check) for margin in check.margins):
-        holds = code.index(size_of(margin, dict(zip(plan.sizes, sizes)))) >= 0
-        needs_an_element = is_plain_product(margin + 1)  # as a maximum does, which reports OUT_OF_RANGE
-        status = Status.OUT_OF_RANGE if needs_an_element else Status.WRONG_SIZES
-        code.return_unless(holds, code.constant(status, INT32))
     needed = code.call(f"{prefix}_scratch_bytes", _SIZE_T, *sizes)
     code.return_unless(
         (needed <= room) & ~scratch.equals(None), code.constant(Status.SCRATCH_TOO_SMALL, INT32)
