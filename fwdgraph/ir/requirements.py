@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from fwdgraph.errors import OutOfRangeError, ShapeError
+from fwdgraph.errors import FeedError, OutOfRangeError, ShapeError
 from fwdgraph.ir.sizes import Polynomial, Size, free_names, is_nonnegative, resolve
 
 if TYPE_CHECKING:
@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
 class TooShortError(ShapeError, OutOfRangeError):
     """Such as for `x[3]` of two rows, which is an index out of range too."""
+
+
+class UnfitSizeError(ShapeError, FeedError):
+    """The sizes of a call do not fit an op, which is a fault of its feeds."""
 
 
 class Requirement(NamedTuple):
