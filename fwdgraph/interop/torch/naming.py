@@ -44,6 +44,12 @@ def line_of_error(error: BaseException) -> str:
     return f" at {origin}" if origin else ""
 
 
+def line_of_guard(guard: Any) -> Origin | None:
+    """None if it was PyTorch's own code that asked about a size."""
+    frame = guard.sloc.framework_loc
+    return _innermost([Origin(frame.filename, frame.lineno)]) if hasattr(frame, "filename") else None
+
+
 def _innermost(lines: Iterable[Origin]) -> Origin | None:
     own = [line for line in lines if not line.file.startswith((*_LIBRARIES, "<eval_with_key"))]
     return own[-1] if own else None
@@ -55,12 +61,12 @@ class Namer:
     def __init__(self, taken: Iterable[str]) -> None:
         self._taken = set(taken)
 
-    def name(self, call: Any, op: str) -> str | None:
+    def name(self, call: Any, op: str, is_last: bool = True) -> str | None:
         modules = modules_of(call)
         if not modules:
             return None
         innermost = list(call.meta["nn_module_stack"])[-1]  # which tells two calls of one module apart
-        is_result = not any(innermost in user.meta.get("nn_module_stack", ()) for user in _users(call))
+        is_result = is_last and not any(innermost in user.meta.get("nn_module_stack", ()) for user in _users(call))
         stem = modules[-1] if is_result else f"{modules[-1]}.{op}"
         candidates = (stem if number == 1 else f"{stem}_{number}" for number in count(1))
         name = next(each for each in candidates if each not in self._taken)

@@ -10,6 +10,7 @@ from typing import Any
 import sympy
 
 from fwdgraph.errors import ModelError, ShapeError
+from fwdgraph.interop.torch.naming import line_of_guard
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.requirements import Requirement
 from fwdgraph.ir.shapes import Shape
@@ -150,7 +151,10 @@ class Sizes:
             raise FixedSizes(fixed)
         for name, size in self._inputs[:1]:
             for guard in size.shape_env.guards:
-                self.assume(size.shape_env.replace(guard.expr))
+                condition, line = size.shape_env.replace(guard.expr), line_of_guard(guard)
+                # PyTorch asks whether an axis is 1 long only to choose strides, as after each convolution.
+                if line or not (isinstance(condition, sympy.Ne) and condition.rhs == 1):
+                    self.assume(condition, f" at {line}" if line else "")
         for name, size in self._inputs:
             if size.expr.is_Symbol:
                 bounds = size.shape_env.var_to_range[size.expr]

@@ -59,7 +59,7 @@ class Source:
     def run(self, tensors: Mapping[str, Any]) -> list[Any]:
         """As `call`, on copies, and with the same random numbers each time."""
         torch.default_generator.manual_seed(0)
-        copies = [x.clone().requires_grad_(x.is_floating_point()).clone() for x in tensors.values()]
+        copies = [x.clone() for x in tensors.values()]
         try:
             return [each.clone() for each in self.call(copies)]
         except Exception as error:  # it is the user's code, which may raise anything
@@ -73,8 +73,10 @@ class Source:
     @cached_property
     def keeps_stops(self) -> bool:
         """A module that stops every gradient is only saving time, and its graph may as well have them."""
-        with self.borrowed():
-            return any(each.requires_grad for each in self.run(self.example))
+        tracked = {name: x.detach().requires_grad_(x.is_floating_point()) for name, x in self.example.items()}
+        with self.borrowed(), suppress(ModelError):  # some arguments, such as a loss's weights, allow none
+            return any(each.requires_grad for each in self.run(tracked))
+        return True
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:

@@ -46,6 +46,7 @@ class Call:
     kwargs: Mapping[str, Any]
     result: Any
     sizes: Sizes
+    name: Callable[[str], str | None]  # for a node on the way to the result, given its op
 
     @property
     def shape(self) -> Shape:

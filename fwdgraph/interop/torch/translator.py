@@ -80,6 +80,8 @@ class Translator:
         target, result = step.target, step.meta.get("val")
         if target is operator.getitem:
             return args[0][args[1]]
+        if isinstance(target, type):  # a named tuple of results
+            return args
         if isinstance(result, torch.SymInt) and self._sizes.knows(result):
             return self._sizes.of(result)
         if isinstance(target, torch._ops.HigherOrderOperator):
@@ -92,7 +94,8 @@ class Translator:
                 self._sizes.assume(fakes[0].node.expr)
         if result is None and not target._schema.is_mutable:  # an assertion
             return None
-        return self._operator(step, args, kwargs, Call(fakes, named_fakes, result, self._sizes))
+        namer = (lambda op: None) if self._decomposing else partial(self._namer.name, step, is_last=False)
+        return self._operator(step, args, kwargs, Call(fakes, named_fakes, result, self._sizes, namer))
 
     def _nested(self, target: Any, args: Any) -> Any:
         if target.name() == "wrap_with_set_grad_enabled":
@@ -173,8 +176,6 @@ class Translator:
             is_simple = all(each in operands or not each.inputs for each in x.inputs)
             if not is_simple and (rule is None or rule.is_one_node):
                 x = Node(Op(_name_of(target), Kind.COMPOSITE), operands, x.shape, x.dtype, body=x)
-            elif isinstance(result, list):  # another result may be built on it
-                return x
             name = self._namer.name(step, x.op)
             return x if name is None else replace(x, given_name=name)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fwdgraph.errors import ModelError
-from fwdgraph.interop.torch.table import rule, rules
+from fwdgraph.interop.torch.table import Call, rule, rules
 from fwdgraph.ir.node import Node
 from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.core import add_bias, matmul
@@ -20,14 +20,22 @@ rules({"matmul mm bmm mv dot vdot": matmul})
 
 
 @rule("linear", is_one_node=False)
-def linear(x: Node, weight: Node, bias: Node | None) -> Node:
-    product = matmul(x, transpose(weight))
+def linear(x: Node, weight: Node, bias: Node | None, *, call: Call) -> Node:
+    product = matmul(x, transpose(weight, name=call.name("transpose")), name=call.name("matmul"))
     return product if bias is None else add_bias(product, bias)
 
 
 @rule("addmm", is_one_node=False)
-def addmm(bias: Node, x: Node, weight: Node, beta: float = 1, alpha: float = 1) -> Any:
-    return add_bias(matmul(x, weight), bias) if beta == alpha == 1 else NotImplemented
+def addmm(bias: Node, x: Node, weight: Node, beta: float = 1, alpha: float = 1, *, call: Call) -> Any:
+    if beta != 1 or alpha != 1:
+        return NotImplemented
+    return add_bias(matmul(x, weight, name=call.name("matmul")), bias)
+
+
+@rule("addbmm")
+def addbmm(start: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> Node:
+    products = matmul(a, b).sum(0) * alpha
+    return products + start * beta if beta else products
 
 
 @rule("bilinear")

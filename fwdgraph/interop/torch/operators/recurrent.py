@@ -6,14 +6,14 @@ from functools import partial
 from typing import Any
 
 from fwdgraph.errors import ModelError
-from fwdgraph.interop.torch.table import rule
+from fwdgraph.interop.torch.table import Call, rule
 from fwdgraph.ir.node import Node
 from fwdgraph.ops.layers import gru, lstm, rnn
 from fwdgraph.ops.slices import concatenate, stack
 from fwdgraph.ops.subscripts import flipped
 
 
-def _stacked(layer: Any, x: Node, initial: Any, weights: list[Node], *options: Any) -> list[Node]:
+def _stacked(layer: Any, x: Node, initial: Any, weights: list[Node], *options: Any, call: Call) -> list[Node]:
     has_biases, depth, dropout, is_training, is_bidirectional, batch_first = options
     initial, directions = initial if isinstance(initial, list) else [initial], 1 + is_bidirectional
     count, time = len(weights) // (depth * directions), int(batch_first)
@@ -28,7 +28,7 @@ def _stacked(layer: Any, x: Node, initial: Any, weights: list[Node], *options: A
             at = len(last)
             own = [*weights[at * count : (at + 1) * count], None, None][:4]
             steps = flipped(x, time) if is_reversed else x
-            y, state = layer(steps, *own, *(each[at] for each in initial), batch_first=batch_first)
+            y, state = layer(steps, *own, *(each[at] for each in initial), batch_first=batch_first, name=call.name(f"l{at // directions}{'_reverse' * is_reversed}"))
             outputs.append(flipped(y, time) if is_reversed else y)
             last.append(state if isinstance(state, tuple) else (state,))
         x = concatenate(outputs, -1) if is_bidirectional else outputs[0]

@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from fwdgraph.interop.torch.table import Call, rule, rules
 from fwdgraph.ir.node import Node
@@ -83,8 +84,12 @@ def unfolded(x: Node, axis: int, size: int, step: int, *, call: Call) -> Node:
 
 @rule("diagonal")
 def diagonal(x: Node, offset: int, first: int, second: int, *, call: Call) -> Node:
+    return _diagonal(x, offset, first, second, call.shape[-1])
+
+
+def _diagonal(x: Node, offset: int, first: int, second: int, length: Size) -> Node:
     x = FUNCTIONS[np.moveaxis](x, (first, second), (-2, -1))
-    (rows, columns), length = x.shape[-2:], call.shape[-1]
+    rows, columns = x.shape[-2:]
     flat = reshape(x, (*x.shape[:-2], rows * columns))
     start = 0 if length == 0 else offset if offset >= 0 else -offset * columns
     if isinstance(columns, int):
@@ -93,13 +98,13 @@ def diagonal(x: Node, offset: int, first: int, second: int, *, call: Call) -> No
 
 
 @rule("as_strided")
-def restrided(x: Node, _: Any, strides: list[Size], offset: Size | None, *, call: Call) -> Node:
+def restrided(x: Node, shape: Any, strides: list[Size], offset: Size | None, *, call: Call) -> Node:
     own = call.args[0]
-    order = sorted(range(x.ndim), key=lambda axis: -int(own.stride(axis)))
+    order = sorted(range(x.ndim), key=lambda axis: -optimization_hint(own.stride(axis)))
     if not own.permute(order).is_contiguous():
         raise ModelError("its tensor has gaps in memory; call .contiguous() first")
     start = 0 if offset is None else offset - call.sizes.of(own.storage_offset())
-    places = sum((positions(call.shape, at) * step for at, step in enumerate(strides)), as_nodes([start])[0])
+    places = sum((positions(shape, at) * step for at, step in enumerate(strides)), as_nodes([start])[0])
     flat = reshape(transpose(x, order) if order else x, -1)
     return take(flat, check_indices(places, flat.shape[0], wrap=False))
 
@@ -109,6 +114,16 @@ def padded(x: Node, amounts: list[Size], mode: str, value: float | None) -> Any:
     if mode != "constant" and any(isinstance(each, int) and each < 0 for each in amounts):
         return NotImplemented  # PyTorch mirrors before it crops
     return padding.pad(x, amounts, mode, value)
+
+
+@rule("diagonal_scatter")
+def with_diagonal(x: Node, src: Node, offset: int, first: int, second: int) -> Node:
+    return placed(x, lambda whole: _diagonal(whole, offset, first, second, src.shape[-1]), src)
+
+
+@rule("as_strided_scatter")
+def with_strided_part(x: Node, src: Node, *options: Any, call: Call) -> Node:
+    return placed(x, lambda whole: restrided(whole, *options, call=call), src)
 
 
 def _in_part(part: Any) -> Any:
