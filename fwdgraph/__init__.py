@@ -25,7 +25,7 @@ from fwdgraph.graph.graph import Graph
 from fwdgraph.graph.mlp import mlp
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.provenance import scope
-from fwdgraph.ops import activations, control, core, layers, losses
+from fwdgraph.ops import activations, control, core, layers, losses, sorting, trigonometry
 from fwdgraph.ops.activations import *  # noqa: F403
 from fwdgraph.ops.control import *  # noqa: F403
 from fwdgraph.ops.core import *  # noqa: F403
@@ -76,6 +76,8 @@ from fwdgraph.ops.padding import pad
 from fwdgraph.ops.ranges import arange
 from fwdgraph.ops.reductions import argmax, max, mean, min, sum
 from fwdgraph.ops.slices import concatenate
+from fwdgraph.ops.sorting import *  # noqa: F403
+from fwdgraph.ops.trigonometry import *  # noqa: F403
 
 __version__ = "0.1.0"
 
@@ -129,3 +131,5 @@ __all__ += control.__all__
 __all__ += core.__all__
 __all__ += layers.__all__
 __all__ += losses.__all__
+__all__ += sorting.__all__
+__all__ += trigonometry.__all__

@@ -127,6 +127,10 @@ def _power_gradient(g: Node, y: Node, a: Node, b: Node) -> tuple[Node, Node]:
     return g * b * a**lowered, g * y * log(where(equal(a, 0), 1, a))
 
 
+def _fmod_gradient(g: Node, y: Node, a: Node, b: Node) -> tuple[Node, Node]:
+    return g, -g * rint((a - y) / b)
+
+
 def _bell(x: Node) -> Node:
     return exp(-(x * x)) * (2 / math.sqrt(math.pi))
 
@@ -159,6 +163,12 @@ def divide(a: Operand, b: Operand, *, name: str | None = None) -> Node:
 def floor_divide(a: Operand, b: Operand, *, name: str | None = None) -> Node:
     """`a // b` of integers. A divisor of 0 gives 0."""
     return _binary("floor_divide", a, b, _integer)
+
+
+@primitive(Kind.ELEMENTWISE, np.fmod, _fmod_gradient, cost=_COSTLY)
+def fmod(a: Operand, b: Operand, *, name: str | None = None) -> Node:
+    """What is left of a division of floats, with the sign of `a`. It is exact, as no formula could be."""
+    return _binary("fmod", a, b, _floating)
 
 
 @primitive(

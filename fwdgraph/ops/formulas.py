@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
-from fwdgraph.ir.arrays import BOOL, FLOAT64
+from fwdgraph.ir.arrays import BOOL
 from fwdgraph.ir.node import Node
+from fwdgraph.ops import elementwise
 from fwdgraph.ops.define import as_nodes
 from fwdgraph.ops.elementwise import (
     cast,
@@ -17,8 +19,10 @@ from fwdgraph.ops.elementwise import (
     floor_divide,
     log,
     log1p,
+    maximum,
     minimum,
     not_equal,
+    promoted,
     sin,
     sqrt,
     to_dtype,
@@ -26,6 +30,8 @@ from fwdgraph.ops.elementwise import (
     where,
 )
 from fwdgraph.ops.movement import full_like
+
+_HUGE = 2.0**60  # from here on, 1 is lost beside a number, and yet its square does not overflow
 
 
 def truth(x: Any) -> Node:
@@ -65,27 +71,32 @@ def tan(x: Node) -> Node:
     return sin(x) / cos(x)
 
 
+def _lowered(x: Node) -> tuple[Node, Node]:
+    """What to take off an exponent, and the factor that makes up for it: exp overflows before cosh does."""
+    is_large = abs(x) > 64
+    return cast(is_large, x.dtype), where(is_large, x.dtype.type(math.e / 2), 0.5)
+
+
 def sinh(x: Node) -> Node:
-    x = to_float(x)
-    return (expm1(x) - expm1(-x)) * 0.5
+    less, factor = _lowered(x := to_float(x))
+    return (expm1(x - less) - expm1(-x - less)) * factor
 
 
 def cosh(x: Node) -> Node:
-    x = to_float(x)
-    return (exp(x) + exp(-x)) * 0.5
+    less, factor = _lowered(x := to_float(x))
+    return (exp(x - less) + exp(-x - less)) * factor
 
 
 def asinh(x: Node) -> Node:
     x = to_float(x)
     side = where(x < 0, full_like(x, -1), 1)  # the formula is accurate for x >= 0, and the function is odd
-    size = side * x
-    held = minimum(size, 1e18)  # the ratio below is 1 to the last digit long before the square overflows
-    return side * log1p(size + size * (held / (1 + sqrt(1 + held * held))))
+    held, excess = minimum(side * x, _HUGE), maximum(side * x, _HUGE) / _HUGE
+    return side * (log1p(held + held * (held / (1 + sqrt(1 + held * held)))) + log(excess))
 
 
 def acosh(x: Node) -> Node:
-    x = to_float(x)
-    return log(x) + log1p(sqrt((x - 1) / x * ((x + 1) / x)))
+    held = minimum(x := to_float(x), _HUGE)
+    return log(x) + log1p(sqrt((held - 1) / held * ((held + 1) / held)))
 
 
 def atanh(x: Node) -> Node:
@@ -101,22 +112,15 @@ def truncated_divide(a: Node, b: Node) -> Node:
 
 def fmod(a: Node, b: Node) -> Node:
     """What is left of a division, with the sign of `a`."""
-    if a.dtype.kind != "f":
-        return a - b * truncated_divide(a, b)
-    return to_dtype(_fmod_in_float64(a, b), a.dtype)
+    a, b = promoted([a, b])
+    return elementwise.fmod(a, b) if a.dtype.kind == "f" else a - b * truncated_divide(a, b)
 
 
 def remainder(a: Node, b: Node) -> Node:
     """What is left of a division, with the sign of `b`."""
+    a, b = promoted([a, b])
     if a.dtype.kind != "f":
         return a - b * floor_divide(a, b)
-    rest = _fmod_in_float64(a, b)
+    rest = elementwise.fmod(a, b)
     signs_differ = where(abs(rest) > 0, equal(a < 0, b > 0), False)
-    return to_dtype(where(signs_differ, rest + b, rest), a.dtype)
-
-
-def _fmod_in_float64(a: Node, b: Node) -> Node:
-    x, y = to_dtype(a, FLOAT64), to_dtype(b, FLOAT64)  # the product below needs the extra digits
-    size = where(abs(x) < abs(y), abs(x), abs(x) - floor(abs(x / y)) * abs(y))
-    size = where(size < 0, size + abs(y), size)  # the quotient was rounded up to a whole number
-    return where(x < 0, -size, size)
+    return where(signs_differ, rest + b, rest)

@@ -245,7 +245,7 @@ def assigns_a_column(x):
         (fills_an_array, 1, "cannot be written into this ndarray"),
         (assigns_a_column, 1, "can assign to a node"),
         (lambda x: np.sort(x), 0, "numpy.sort is not supported"),
-        (lambda x: np.arctan(x), 0, "arctan is not supported"),
+        (lambda x: np.cbrt(x), 0, "cbrt is not supported"),
         (lambda x: np.add.accumulate(x), 0, "add.accumulate is not supported"),
         (lambda x: x.sum(where=True), 0, "numpy.sum .* 'where'"),
         (lambda x: np.exp(x, where=False), 0, "exp .* 'where'"),

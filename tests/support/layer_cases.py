@@ -114,6 +114,7 @@ LAYER_CASES = [
     like_torch(
         "conv2d-depthwise", [real(B, 3, 4, 4), real(3, 1, 3, 2), real(3)], stride=2, padding=1, groups=3
     ),
+    like_torch("grid_sample", [real(B, 2, 3, 4), real(B, 2, 3, 2, low=-1.2, high=1.2)], align_corners=False),
     like_torch("max_pool2d", IMAGES, 2),
     like_torch("max_pool2d-ceil_mode", IMAGES, (2, 3), 2, 1, (2, 1), ceil_mode=True),
     like_torch("avg_pool2d", IMAGES, 2),

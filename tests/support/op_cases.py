@@ -106,6 +106,11 @@ ARITHMETIC = [
     like_numpy("divide-integers", [INTEGERS[0], whole(W, low=1, high=5)]),
     like_numpy("floor_divide", [INTEGERS[0], whole(W, low=1, high=4)]),
     like_numpy("floor_divide-negative", [INTEGERS[0], whole(W, low=-3, high=0)]),
+    same("fmod", np.fmod, [real(B, W), positive(W)]),
+    same("asin", np.arcsin, [real(B, W, low=-0.9, high=0.9)]),
+    same("acos", np.arccos, [real(B, W, low=-0.9, high=0.9)]),
+    same("atan", np.arctan, X),
+    same("atan2", np.arctan2, OUTER),
     like_numpy("power", [positive(B, W), real(B, W)]),
     like_numpy("power-integers", [INTEGERS[0], whole(W, high=4)]),
     same("power-constants", lambda x: x**0 + x**1 + x**2 + x**3, X),
@@ -150,6 +155,9 @@ REDUCTIONS = [
     like_numpy("sum-flags", [flags(B, W)], axis=1),
     like_numpy("cumsum", [real(B, 5, W)], axis=1),
     like_numpy("cumsum-flags", [flags(B, 6)], axis=-1),
+    like_numpy("sort", [real(B, 4, 2)], axis=1),
+    like_numpy("argsort", [real(B, 70)]),
+    Case("topk", lambda x: fg.topk(x, 2)[0], lambda x: np.sort(x)[:, :-3:-1], [real(B, 5)]),
 ]
 
 SHAPES = [

@@ -145,6 +145,7 @@ PRIMITIVES: dict[str, Converter] = {
     "arange": _arange,
     "cast": lambda model, node, x: model.cast(x, node.dtype),
     "floor_divide": _floor_divide,
+    "fmod": lambda model, node, a, b: model.op("Mod", a, b, fmod=1),
     "expm1": special.expm1,
     "log1p": special.log1p,
     "erf": special.erf,

@@ -33,20 +33,23 @@ from fwdgraph.ops import (
     reductions,
     size_checks,
     slices,
+    sorting,
+    trigonometry,
 )
 from fwdgraph.ops.define import Builder
 
 _PUBLIC = {
-    **{family: " ".join(family.__all__) for family in (core, activations, losses, layers)},
+    **{family: " ".join(family.__all__) for family in (core, activations, losses, layers, trigonometry)},
     elementwise: """add subtract multiply divide floor_divide power maximum minimum less less_equal equal
         not_equal greater greater_equal negative abs floor rint exp expm1 log log1p sqrt sin cos tanh erf
-        erfc where cast clip stop_gradient gradient""",
+        erfc where cast clip stop_gradient gradient fmod""",
     reductions: "sum mean max min argmax",
     movement: "reshape transpose broadcast_to",
     indexing: "take",
     labels: "label",
     padding: "pad",
     cumulative: "cumsum",
+    sorting: "sort argsort",
 }
 
 

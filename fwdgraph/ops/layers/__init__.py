@@ -6,10 +6,27 @@ from fwdgraph.ops.layers.normalization import batch_norm, group_norm, instance_n
 from fwdgraph.ops.layers.pooling import avg_pool2d, max_pool2d
 from fwdgraph.ops.layers.recurrent import gru, lstm, rnn
 from fwdgraph.ops.layers.resizing import interpolate
+from fwdgraph.ops.layers.sampling import grid_sample
 from fwdgraph.ops.layers.transposed_convolution import conv_transpose1d, conv_transpose2d, conv_transpose3d
 
 __all__ = [
-    "attention", "avg_pool2d", "batch_norm", "conv1d", "conv2d", "conv3d", "conv_transpose1d",
-    "conv_transpose2d", "conv_transpose3d", "group_norm", "gru", "instance_norm", "interpolate", "layer_norm",
-    "lstm", "max_pool2d", "rms_norm", "rnn",
+    "attention",
+    "avg_pool2d",
+    "batch_norm",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "grid_sample",
+    "group_norm",
+    "gru",
+    "instance_norm",
+    "interpolate",
+    "layer_norm",
+    "lstm",
+    "max_pool2d",
+    "rms_norm",
+    "rnn",
 ]  # fmt: skip

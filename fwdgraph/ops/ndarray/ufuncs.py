@@ -11,7 +11,7 @@ import numpy as np
 from fwdgraph.errors import DTypeError
 from fwdgraph.ir.arrays import BOOL
 from fwdgraph.ir.node import Node
-from fwdgraph.ops import activations, core, elementwise, formulas
+from fwdgraph.ops import activations, core, elementwise, formulas, trigonometry
 from fwdgraph.ops.define import as_nodes
 from fwdgraph.ops.elementwise import equal, log, to_dtype, to_float, where
 
@@ -31,19 +31,18 @@ def _bitwise(logical: Function) -> Function:
     return _on_nodes(function)
 
 
-def _require_integers(a: Node, b: Node) -> None:
-    if np.result_type(a.dtype, b.dtype).kind == "f":  # floor(a / b) differs from NumPy's 1 // 0.1
-        raise DTypeError("// and % are supported for integers only; use np.floor(a / b)")
-
-
 def _floor_divide(a: Node, b: Node) -> Node:
-    _require_integers(a, b)
+    if np.result_type(a.dtype, b.dtype).kind == "f":  # floor(a / b) differs from NumPy's 1 // 0.1
+        raise DTypeError("// is supported for integers only; use np.floor(a / b)")
     return elementwise.floor_divide(a, b)
 
 
-def _remainder(a: Node, b: Node) -> Node:
-    _require_integers(a, b)
-    return where(equal(b, 0), 0, formulas.remainder(a, b))
+def _rest_of_division(rest_of: Function) -> Function:
+    def function(a: Node, b: Node) -> Any:
+        rest = rest_of(a, b)
+        return rest if rest.dtype.kind == "f" else where(equal(b, 0), 0, rest)
+
+    return _on_nodes(function)
 
 
 def _logaddexp(a: Node, b: Node) -> Node:
@@ -86,12 +85,17 @@ UFUNCS: dict[str, Function] = {
     "floor": _keeping_integers(elementwise.floor),
     "ceil": _keeping_integers(formulas.ceil),
     "floor_divide": _on_nodes(_floor_divide),
-    "remainder": _on_nodes(_remainder),
+    "remainder": _rest_of_division(formulas.remainder),
+    "fmod": _rest_of_division(formulas.fmod),
     "exp2": lambda x: 2 ** to_float(x),
     "log2": lambda x: log(x) / math.log(2),
     "log10": lambda x: log(x) / math.log(10),
     "logaddexp": _on_nodes(_logaddexp),
     "tan": formulas.tan,
+    "arcsin": trigonometry.asin,
+    "arccos": trigonometry.acos,
+    "arctan": trigonometry.atan,
+    "arctan2": trigonometry.atan2,
     "sinh": formulas.sinh,
     "cosh": formulas.cosh,
     "arcsinh": formulas.asinh,

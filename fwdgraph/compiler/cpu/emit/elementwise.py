@@ -64,6 +64,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "multiply": operator.mul,
     "divide": operator.truediv,
     "floor_divide": _floor_divide,
+    "fmod": Value.fmod,
     "power": _power,
     "maximum": maximum,
     "minimum": minimum,

@@ -72,6 +72,7 @@ class Value:
     __sub__ = _operator("fsub", "sub")
     __mul__ = __rmul__ = _operator("fmul", "mul", boolean="and_")
     __truediv__ = _operator("fdiv", "sdiv", "udiv")  # integers round towards 0
+    fmod = _operator("frem", "")
     __and__, __or__, __xor__ = _operator("", "and_"), _operator("", "or_"), _operator("", "xor")
     __lshift__, __rshift__ = _operator("", "shl"), _operator("", "ashr", "lshr")
     __lt__, __le__, __gt__, __ge__, equals = map(_comparison, ("<", "<=", ">", ">=", "=="))
