@@ -88,7 +88,10 @@ class Node(ArrayMethods):
 
     def is_a(self, *ops: Op | Callable[..., Any]) -> bool:
         """Whether this is the result of one of these ops, as in `node.is_a(fg.relu)`."""
-        return self.operation in [getattr(op, "operation", op) for op in ops]
+        for op in ops:
+            if op is self.operation or getattr(op, "operation", None) is self.operation:
+                return True
+        return False
 
     def __repr__(self) -> str:
         return f"<Node {self.name!r}: {self.op} {self.dtype} {show(self.shape)}>"

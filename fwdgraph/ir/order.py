@@ -13,20 +13,24 @@ Parents = Callable[[Node], Sequence[Node]]
 
 inputs_of: Parents = attrgetter("inputs")
 sources_of: Parents = attrgetter("sources")
+_serial_of = attrgetter("identity.serial")
 
 
 def ordered(outputs: Iterable[Node], parents: Parents = inputs_of) -> list[Node]:
     """`outputs` and all that they need. Where the order is free, nodes come as they were created."""
-    dag: nx.DiGraph[Node] = nx.DiGraph()
-    dag.add_nodes_from(outputs)
-    pending = list(dag)
+    needs: dict[Node, Sequence[Node]] = {}
+    pending = list(outputs)
     while pending:
-        node = pending.pop()
-        for parent in parents(node):
-            if parent not in dag:
-                pending.append(parent)
-            dag.add_edge(parent, node)
-    return list(nx.lexicographical_topological_sort(dag, key=attrgetter("identity.serial")))
+        if (node := pending.pop()) not in needs:
+            needs[node] = parents(node)
+            pending += needs[node]
+    # A node is made after its operands, unless it is a counterpart that was put on newer ones.
+    if all(x.identity.serial < node.identity.serial for node in needs for x in needs[node]):
+        return sorted(needs, key=_serial_of)
+    dag: nx.DiGraph[Node] = nx.DiGraph()
+    dag.add_nodes_from(needs)
+    dag.add_edges_from((parent, node) for node in needs for parent in needs[node])
+    return list(nx.lexicographical_topological_sort(dag, key=_serial_of))
 
 
 def with_bodies(outputs: Iterable[Node]) -> list[Node]:

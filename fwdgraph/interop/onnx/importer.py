@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -157,7 +157,7 @@ class GraphImporter:
         made = rule.function(*arguments, **options)
 
         given = [item for each in arguments for item in (each.items if isinstance(each, Tensors) else [each])]
-        sources = list(dict.fromkeys(each for each in (*given, *captured.values()) if isinstance(each, Node)))
+        sources = dict.fromkeys(each for each in (*given, *captured.values()) if isinstance(each, Node))
         op = node.op_type if rule.whole else None
         results = made if isinstance(made, tuple | list) else [made]
         return [
@@ -190,7 +190,7 @@ class GraphImporter:
         except ShapeError as error:
             raise ShapeError(f"its operand {parameter} ({name!r}) {error}") from None
 
-    def _finished(self, result: Any, sources: list[Node], op: str | None, name: str | None) -> Any:
+    def _finished(self, result: Any, sources: Collection[Node], op: str | None, name: str | None) -> Any:
         """The result's value if that is known, and otherwise one node with the tensor's name."""
         if isinstance(result, Tensors):
             return Tensors(tuple(self._finished(each, sources, op, None) for each in result.items))
