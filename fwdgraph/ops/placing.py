@@ -10,11 +10,15 @@ import numpy as np
 from fwdgraph.ir.arrays import BOOL
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import from_end, replace_axis
-from fwdgraph.ops.elementwise import where
+from fwdgraph.ops.elementwise import stop_gradient, where
 from fwdgraph.ops.gathering import flat_positions, one_hot, scatter, scatter_nd
-from fwdgraph.ops.indexing import check_indices
+from fwdgraph.ops.indexing import check_indices, scatter_add, take
+from fwdgraph.ops.counts import arange
+from fwdgraph.ops.control import while_loop
+from fwdgraph.ops.reductions import sum
+from fwdgraph.ir.sizes import Size
 from fwdgraph.ops.leaves import scalar
-from fwdgraph.ops.movement import broadcast_to, reshape, to_shape, transpose
+from fwdgraph.ops.movement import broadcast_to, full_like, reshape, to_shape, transpose
 from fwdgraph.ops.padding import pad_axis
 from fwdgraph.ops.slices import concatenate, unslice
 
@@ -45,6 +49,25 @@ def _through_views(x: Node, whole: Node, part: Node, values: Node) -> Node | Non
             pair = [to_shape(each, source.shape) for each in pair]
         part = source
     return pair[0] if is_all else where(pair[1], pair[0], x)
+
+
+def placed_in_turn(values: Node, targets: Node, length: Size) -> Node:
+    """`length` zeros, with the vector `values` at `targets`. Of several for one place, the last stays.
+
+    As in PyTorch, each of them gets the gradient of that place.
+    """
+    targets, turns = check_indices(targets, length, wrap=False), arange(targets.shape[0])
+
+    def at_own_place(terms: Node) -> Node:
+        return take(scatter_add(terms, targets, -1, length), targets)
+
+    def thinned(left: Node) -> Node:
+        """Those that come before the mean turn at their place drop out."""
+        return where(turns * at_own_place(left) >= at_own_place(turns * left), left, 0)
+
+    left = while_loop(lambda left: sum(at_own_place(left) > 1) > 0, thinned, full_like(targets, 1))
+    nothing = where(abs(values) < np.inf, values - stop_gradient(values), 0)
+    return scatter_add(where(left > 0, values, nothing), targets, -1, length)
 
 
 def scatter_candidates(x: Node, axis: int, index: Node, src: Node, neutral: Any) -> Node:

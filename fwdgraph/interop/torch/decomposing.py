@@ -30,7 +30,7 @@ def decomposed(operator: Any, call: Call) -> Any:
     def function(*inputs: Any) -> Any:
         given = iter(inputs)
         args, kwargs = tree_unflatten([next(given) if isinstance(x, SYMBOLIC) else x for x in leaves], tree)
-        return definition(*args, **kwargs)
+        return definition(*(list(x) if isinstance(x, list) else x for x in args), **kwargs)
 
     # One tensor may be given twice, and the tracer tells inputs apart by identity.
     inputs = [x.detach() if torch.is_tensor(x) else x for x in leaves if isinstance(x, SYMBOLIC)]

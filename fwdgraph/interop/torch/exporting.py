@@ -14,6 +14,7 @@ import torch
 
 from fwdgraph.errors import ModelError
 from fwdgraph.interop.torch.agreement import resized
+from fwdgraph.interop.torch.borrowing import borrowed
 from fwdgraph.interop.torch.layouts import Layout, example_sizes
 from fwdgraph.interop.torch.naming import line_of_error
 from fwdgraph.interop.torch.source import Source
@@ -44,7 +45,7 @@ def exported(source: Source, layout: Layout) -> Any:
         for shape in layout.values()
     ]
     try:
-        with source.borrowed(), _without_value_checks(), _with_whole_recurrent_layers():
+        with borrowed(source.module), _without_value_checks(), _with_whole_recurrent_layers():
             with redirect_stderr(io.StringIO()):  # where the exporter prints half a graph if it fails
                 return torch.export.export(_Flat(source), (tensors,), dynamic_shapes=(free,), strict=False)
     except Exception as error:  # from the user's code, or from any layer of the exporter
@@ -54,9 +55,20 @@ def exported(source: Source, layout: Layout) -> Any:
         raise ModelError(f"PyTorch cannot export this {source.name}{line_of_error(error)}: {cause}") from error
 
 
-def _without_value_checks() -> Any:
-    """A distribution checks its arguments with an `if` on their values."""
-    return patch.object(torch.distributions.Distribution, "_validate_args", False)
+@contextmanager
+def _without_value_checks() -> Iterator[None]:
+    """Distributions and the Gaussian loss check their arguments with an `if` on their values."""
+    gaussian = torch.nn.functional.gaussian_nll_loss
+
+    def unchecked(*args: Any, **kwargs: Any) -> Any:
+        with patch.object(torch, "any", lambda is_negative: False):
+            return gaussian(*args, **kwargs)
+
+    with (
+        patch.object(torch.distributions.Distribution, "_validate_args", False),
+        patch.object(torch.nn.functional, "gaussian_nll_loss", unchecked),
+    ):
+        yield
 
 
 @contextmanager

@@ -16,6 +16,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from fwdgraph.errors import DTypeError, ModelError
+from fwdgraph.interop.torch.borrowing import borrowed, is_script
 
 
 class Source:
@@ -67,59 +68,20 @@ class Source:
 
     def results(self, tensors: Mapping[str, Any]) -> list[Any]:
         """What a first call gives."""
-        with self.borrowed():
+        with borrowed(self.module):
             return [each.detach() for each in self.run(tensors)]
 
     @cached_property
     def keeps_stops(self) -> bool:
         """A module that stops every gradient is only saving time, and its graph may as well have them."""
         tracked = {name: x.detach().requires_grad_(x.is_floating_point()) for name, x in self.example.items()}
-        with self.borrowed(), suppress(ModelError):  # some arguments, such as a loss's weights, allow none
+        with borrowed(self.module), suppress(ModelError):  # some arguments, such as a loss's weights, allow none
             return any(each.requires_grad for each in self.run(tracked))
         return True
 
-    @contextmanager
-    def borrowed(self) -> Iterator[None]:
-        """The module in evaluation mode, with copies of what it holds. Afterwards it is as it was."""
-        saved = [(part, part.training, vars(part).copy()) for part in self.module.modules()]
-        copies: dict[int, Any] = {}
-        scripted = [(x, x.clone()) for part, _, _ in saved if _is_script(part) for x in part.buffers(False)]
-        try:
-            for part, _, attributes in saved:
-                if not _is_script(part):
-                    vars(part).update(_copied(attributes, copies))
-            with suppress(NotImplementedError):  # an exported module stays in the mode of its export
-                self.module.eval()
-            yield
-        finally:
-            for part, training, attributes in saved:
-                vars(part).clear()
-                vars(part).update(attributes)
-                part.training = training
-            for buffer, value in scripted:
-                buffer.detach().copy_(value)
-
-
-def _is_script(module: Any) -> bool:
-    return isinstance(module, torch.jit.ScriptModule)
-
-
-def _copied(value: Any, copies: dict[int, Any]) -> Any:
-    """Containers and tensors anew, since `forward` may write to them. A shared tensor stays shared."""
-    if torch.is_tensor(value) and not torch.nn.parameter.is_lazy(value):
-        if id(value) not in copies:
-            clone, is_weight = value.detach().clone(), isinstance(value, torch.nn.Parameter)
-            copies[id(value)] = torch.nn.Parameter(clone, clone.is_floating_point()) if is_weight else clone
-        return copies[id(value)]
-    if type(value) is dict:
-        return {key: _copied(each, copies) for key, each in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(_copied(each, copies) for each in value)
-    return value.copy() if isinstance(value, deque | np.ndarray) else value
-
 
 def _signature_of(module: Any) -> inspect.Signature:
-    if not _is_script(module):
+    if not is_script(module):
         return inspect.signature(module.forward)
     kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
     return inspect.Signature(

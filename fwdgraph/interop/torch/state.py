@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
 from fwdgraph.errors import ModelError
 from fwdgraph.interop.torch.agreement import varied
+from fwdgraph.interop.torch.borrowing import attributes_of, borrowed
 from fwdgraph.interop.torch.source import Source
 
 
@@ -25,50 +28,37 @@ def state_error(source: Source, names: Iterable[str]) -> ModelError:
 
 def require_no_state(source: Source) -> None:
     """An attribute that `forward` sets is state only if a later result depends on it."""
-    with source.borrowed():
-        before = _attributes(source.module)
+    with borrowed(source.module):
         first = source.run(source.example)
         if not first:
             raise ModelError(f"this {source.name} returns no tensor, nor a tuple, list or dict of tensors")
-        after = _attributes(source.module)
-        changed = [name for name, held in after.items() if not _are_same(before.get(name), held)]
         with suppress(ModelError):  # an example of zeros may leave the state as it was
             source.run(varied(source.example, shift=1))
         for _ in range(2):
             again = source.run(source.example)
             if len(again) != len(first) or not all(map(_are_equal, first, again)):
-                raise state_error(source, changed or ["an object outside its attributes"])
+                break
+        else:
+            return
+        after = _attributes(source.module)
+    before = _attributes(source.module)  # it is as it was again
+    changed = [name for name in after if name.rpartition(".")[2] != "training" and before.get(name) != after[name]]
+    raise state_error(source, changed or ["an object outside its attributes"])
 
 
-def _attributes(module: Any) -> dict[str, list[tuple[Any, Any]]]:
-    """The objects in each attribute, and for a tensor a copy of its elements."""
-    found = {}
-    for path, part in module.named_modules():
-        held = {name: value for name, value in vars(part).items() if name not in _OF_EVERY_MODULE}
-        for name, value in (held | dict(part.named_buffers(recurse=False))).items():
-            leaves = tree_leaves(value)
-            found[f"{path}.{name}".lstrip(".")] = [(x, _contents(x)) for x in leaves]
-    return found
+def _attributes(module: Any) -> dict[str, list[Any]]:
+    """A fingerprint of each attribute, by name."""
+    return {
+        f"{path}.{name}".lstrip("."): list(map(_fingerprint, tree_leaves(value)))
+        for path, part in module.named_modules()
+        for name, value in attributes_of(part).items()
+    }
 
 
-_OF_EVERY_MODULE = {*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"}
-
-
-def _contents(value: Any) -> Any:
+def _fingerprint(value: Any) -> Any:
     if torch.is_tensor(value):
-        return value._version, value.detach().clone()
-    return None
-
-
-def _are_same(before: list[tuple[Any, Any]] | None, after: list[tuple[Any, Any]]) -> bool:
-    return (
-        before is not None
-        and len(before) == len(after)
-        and all(
-            old is new and (a is None or (a[0] == b[0] and _are_equal(a[1], b[1])))
-            for (old, a), (new, b) in zip(before, after)
-        )
-    )
+        return value.shape, zlib.crc32(value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy())
+    return value.tobytes() if isinstance(value, np.ndarray) else repr(value)
 
 
 def _are_equal(a: Any, b: Any) -> bool:

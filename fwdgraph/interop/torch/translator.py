@@ -155,7 +155,7 @@ class Translator:
         return _conformed(result, call.result, call)
 
     def _by_decomposition(self, target: Any, args: Any, kwargs: Any, call: Call) -> Any:
-        if target in self._decomposing:  # it is defined by a primitive that is defined by it
+        if self._decomposing.count(target) > 2:  # it is defined by a primitive that is defined by it
             raise unsupported(target)
         pairs = zip(tree_leaves((args, dict(kwargs))), tree_leaves((call.args, dict(call.kwargs))))
         inputs = [_variable(x) if torch.is_tensor(fake) else x for x, fake in pairs if isinstance(fake, SYMBOLIC)]

@@ -61,10 +61,10 @@ def masked(scores: Node, mask: Node) -> Node:
     return where(mask, scores, -math.inf) if mask.dtype == BOOL else scores + to_dtype(mask, scores.dtype)
 
 
-def softmax_or_zeros(scores: Node) -> Node:
+def softmax_or_zeros(scores: Node, axis: int = -1) -> Node:
     """As softmax, but a row that is masked throughout gives zeros, and no NaN in a gradient."""
-    blind = equal(max(scores, -1, keepdims=True), -math.inf)
-    return where(blind, 0, softmax(where(blind, 0, scores)))
+    blind = equal(max(scores, axis, keepdims=True), -math.inf)
+    return where(blind, 0, softmax(where(blind, 0, scores), axis))
 
 
 def split_heads(x: Node, heads: int) -> Node:

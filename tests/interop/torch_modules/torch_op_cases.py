@@ -27,7 +27,7 @@ OUT_OF_SCOPE = {
     "special functions": r"""special\..* i0 igammac? (mv)?lgamma.* digamma polygamma.* erfinv
         signal\.windows\.kaiser""",
     "nothing to compare: random or uninitialised": r"""cauchy exponential geometric log_normal normal.* uniform
-        rand.* multinomial bernoulli .*dropout(.d)? .*with_train .*rrelu .*empty.* resize_.*""",
+        rand.* multinomial bernoulli .*dropout(.d)? .*with_train .*rrelu .*fractional_max.* .*empty.* resize_.*""",
     "nothing to run: no tensor result, or for GPUs": r"item equal allclose broadcast_shapes jiterator.* .*triton.*",
 }
 NO_TENSOR = "nothing to run: no tensor argument"
@@ -95,30 +95,38 @@ def outcome(operator, sample, fixed=False):
         if not agrees(found, right.numpy()):
             return "wrong", f"output {at}"
     upstream, expected = gradients(module, tensors, operator.supports_autograd)
-    found = run.backward(upstream) if expected else {}
+    found = run.backward(upstream if len(upstream) > 1 else upstream[0]) if expected else {}
     for at, right in expected.items():
-        # Where PyTorch has no finite slope, any is right.
-        if not agrees(np.where(right.isfinite(), found[graph.inputs[at]], right), right.numpy(), 1e-3):
-            return "wrong", f"gradient {at}"
+        ours = found[graph.inputs[at]]
+        if not slopes_agree(ours, right):  # PyTorch's own rounding may be at fault
+            doubled = [x.double() if x.is_floating_point() else x for x in tensors]
+            if not slopes_agree(ours, gradients(module, doubled, True, upstream)[1][at].float()):
+                return "wrong", f"gradient {at}"
     return "passed", "with gradients" if expected else ""
 
 
-def gradients(module, tensors, has_any):
+def gradients(module, tensors, has_any, upstream=None):
     """A random upstream gradient for each result, and PyTorch's gradient at each input that has one."""
     leaves = [x.clone() for x in tensors]
     for x in leaves if has_any else ():
         try:
             x.requires_grad_()
-            module(*leaves)
+            for y in tree_leaves(module(*leaves)):
+                y.requires_grad and torch.autograd.grad(y.sum(), x, allow_unused=True)
         except (RuntimeError, ValueError):  # an integer, or an argument such as a class's weight
             x.requires_grad_(False)
     results = tree_leaves(module(*leaves))
-    upstream = [torch.randn_like(y) if y.requires_grad else None for y in results]
+    upstream = upstream or [torch.randn_like(y) if y.requires_grad else None for y in results]
     terms = [(y * g).sum() for y, g in zip(results, upstream) if g is not None]
     if terms:
         sum(terms).backward()
-    expected = {at: x.grad.to_dense() for at, x in enumerate(leaves) if x.grad is not None}
-    return upstream if len(upstream) > 1 else upstream[0], expected
+    expected = {at: torch.zeros_like(x) + x.grad.to_dense() for at, x in enumerate(leaves) if x.grad is not None}
+    return upstream, expected
+
+
+def slopes_agree(found, right):
+    """Where PyTorch has no finite slope, any is right."""
+    return agrees(np.where(right.isfinite(), found, right), right.numpy(), 1e-3)
 
 
 def agrees(found, right, tolerance=1e-4):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from fwdgraph.interop.torch.table import rule, rules
@@ -47,20 +49,11 @@ rules(
 )
 
 
-@rule("softmax.int", "_softmax", promotes=True)
-def probabilities(x: Node, axis: int, *_: Any) -> Node:
+def _along(function: Callable[[Node, int], Node], x: Node, axis: int, *_: Any) -> Node:
     if 0 in x.shape:
         return x
-    return softmax(x, axis) if x.ndim else softmax(x[None])[0]
+    return function(x, axis) if x.ndim else function(x[None], 0)[0]
 
 
-@rule("log_softmax.int", "_log_softmax", promotes=True)
-def log_probabilities(x: Node, axis: int, *_: Any) -> Node:
-    if 0 in x.shape:
-        return x
-    return log_softmax(x, axis) if x.ndim else log_softmax(x[None])[0]
-
-
-@rule("_safe_softmax", promotes=True)
-def safe_probabilities(x: Node, axis: int, *_: Any) -> Any:
-    return softmax_or_zeros(x) if axis in (-1, x.ndim - 1) and x.ndim and 0 not in x.shape else NotImplemented
+_SOFTMAXES = {"softmax.int _softmax": softmax, "log_softmax.int _log_softmax": log_softmax, "_safe_softmax": softmax_or_zeros}
+rules({names: partial(_along, function) for names, function in _SOFTMAXES.items()}, promotes=True)

@@ -14,12 +14,13 @@ from fwdgraph.interop.torch.table import Call, dtype_of, rule, rules
 from fwdgraph.ir.node import Node
 from fwdgraph.ops import elementwise, formulas
 from fwdgraph.ops.define import as_nodes
-from fwdgraph.ops.elementwise import clip, equal, floor, log, rint, sqrt, to_dtype, where
+from fwdgraph.ops.elementwise import clip, equal, floor, log, rint, sqrt, stop_gradient, to_dtype, where
+from fwdgraph.ops.float_parts import float_parts, next_float
 from fwdgraph.ops.formulas import ceil, is_nan, logical_not, truth
 from fwdgraph.ops.ndarray.ufuncs import UFUNCS
 
 _SAME_NAME = "exp expm1 log log1p log2 log10 exp2 sqrt sin cos tan sinh cosh tanh erf erfc sign maximum minimum"
-_INVERSES = "sinh cosh tanh"
+_INVERSES = "sin cos tan tan2 sinh cosh tanh"
 
 
 def _scaled(x: Any, alpha: Any) -> Any:
@@ -58,6 +59,9 @@ rules(
         "abs": elementwise.abs,
         "reciprocal": lambda x: 1 / x,
         "rsqrt": lambda x: 1 / sqrt(x),
+        "angle": lambda x: where(is_nan(x), stop_gradient(x), to_dtype(x < 0, x.dtype) * math.pi),
+        "frexp": float_parts,
+        "nextafter": next_float,
         "sgn": formulas.sign,
         "floor": _rounding(floor),
         "ceil": _rounding(ceil),
@@ -117,7 +121,7 @@ def copysign(a: Any, b: Any) -> Node:
 
 @rule("hypot", promotes=True)
 def hypot(a: Node, b: Node) -> Node:
-    largest = elementwise.stop_gradient(elementwise.maximum(abs(a), abs(b)))
+    largest = stop_gradient(elementwise.maximum(abs(a), abs(b)))
     scale = where((largest > 0) * (largest < math.inf), largest, 1)  # so that no square overflows
     return scale * sqrt((a / scale) * (a / scale) + (b / scale) * (b / scale))
 

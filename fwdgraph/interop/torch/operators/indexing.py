@@ -12,40 +12,33 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import replace_axis
 from fwdgraph.ops import gathering, reductions
 from fwdgraph.ops.cumulative import prod
-from fwdgraph.ops.elementwise import equal, floor_divide, maximum, stop_gradient, where
-from fwdgraph.ops.indexing import check_indices, take, take_checked
+from fwdgraph.ops.elementwise import clip, minimum, equal, floor_divide, maximum, stop_gradient, where
+from fwdgraph.ops.indexing import check_indices, scatter_add, take, take_checked
 from fwdgraph.ops.movement import broadcast_to, full_like, reshape, to_shape
 from fwdgraph.ops.placing import placed, scatter_candidates
 from fwdgraph.ops.define import as_nodes
-from fwdgraph.ops.formulas import logical_not
+from fwdgraph.ops.formulas import logical_not, truth
+from fwdgraph.ir.sizes import product
 from fwdgraph.ops.running import running_sum
 from fwdgraph.ops.slices import concatenate
 from fwdgraph.ops.subscripts import index_along
 
 
-def _with_an_axis(x: Node) -> Node:
+def with_an_axis(x: Node) -> Node:
     """PyTorch lets a scalar stand for a vector of one."""
     return x if x.ndim else x[None]
 
 
-@rule("embedding")
-def embedding(table: Node, indices: Node, padding: int, scales_gradient: bool, _: bool) -> Node:
-    if scales_gradient:
-        raise ModelError("scale_grad_by_freq is not supported")
-    rows = take(table, check_indices(indices, table.shape[0], wrap=False), 0)
-    return rows if padding < 0 else where(equal(indices, padding)[..., None], stop_gradient(rows), rows)
-
-
 @rule("index_select")
 def index_select(x: Node, axis: int, index: Node, *, call: Call) -> Node:
-    return to_shape(take(_with_an_axis(x), _with_an_axis(index), axis), call.shape)
+    return to_shape(take(with_an_axis(x), with_an_axis(index), axis), call.shape)
 
 
 @rule("gather")
 def gather(x: Node, axis: int, index: Node, *, call: Call, sparse_grad: bool = False) -> Node:
     if 0 in index.shape:
         return broadcast_to(x.dtype.type(0), index.shape)
-    return to_shape(gathering.gather(_with_an_axis(x), axis, _with_an_axis(index)), call.shape)
+    return to_shape(gathering.gather(with_an_axis(x), axis, with_an_axis(index)), call.shape)
 
 
 @rule("index", "_unsafe_index")
@@ -82,7 +75,7 @@ def scatter(x: Node, axis: int, index: Node, src: Any, reduce: str | None = None
         return scatter_reduce(x, axis, index, src, {"add": "sum", "multiply": "prod"}[reduce])
     if 0 in index.shape:
         return x
-    scattered = gathering.scatter(_with_an_axis(x), axis, _with_an_axis(index), as_value(src, x.dtype))
+    scattered = gathering.scatter(with_an_axis(x), axis, with_an_axis(index), as_value(src, x.dtype))
     return to_shape(scattered, x.shape)
 
 
@@ -90,7 +83,7 @@ def scatter(x: Node, axis: int, index: Node, src: Any, reduce: str | None = None
 def scatter_reduce(x: Node, axis: int, index: Node, src: Any, reduce: str, include_self: bool = True) -> Node:
     if 0 in index.shape:
         return x
-    shape, x, index, src = x.shape, _with_an_axis(x), _with_an_axis(index), as_value(src, x.dtype)
+    shape, x, index, src = x.shape, with_an_axis(x), with_an_axis(index), as_value(src, x.dtype)
     hits = gathering.scatter_add(broadcast_to(0, x.shape), axis, index, as_value(1, INT64))
     neutral = {"prod": 1, "amax": reductions.lowest(x.dtype), "amin": reductions.highest(x.dtype)}.get(reduce, 0)
     start = x if include_self else where(hits > 0, full_like(x, neutral), x)
@@ -108,9 +101,35 @@ def scatter_reduce(x: Node, axis: int, index: Node, src: Any, reduce: str, inclu
 
 @rule("index_reduce")
 def index_reduce(x: Node, axis: int, index: Node, src: Node, reduce: str, include_self: bool = True) -> Node:
-    src = _with_an_axis(src)
+    src = with_an_axis(src)
     spread = broadcast_to(reshape(index, replace_axis((1,) * src.ndim, axis, src.shape[axis])), src.shape)
     return scatter_reduce(x, axis, spread, src, reduce, include_self)
+
+
+@rule("index_fill")
+def index_fill(x: Node, axis: int, index: Node, value: Any) -> Node:
+    before = [None] * (axis % max(x.ndim, 1))
+    return to_shape(index_put(with_an_axis(x), [*before, index], value, False), x.shape)
+
+
+@rule("histc")
+def histogram(x: Node, bins: int, low: Any, high: Any) -> Node:
+    x = stop_gradient(reshape(x, -1))
+    if low == high:  # the range of the data, which is widened if that is one number
+        low, high = (reductions.min(x), reductions.max(x)) if 0 not in x.shape else as_nodes([x.sum()] * 2)
+        low, high = (where(equal(low, high), end + side, end) for end, side in ((low, -1), (high, 1)))
+    places = clip(as_value((x - low) * bins / (high - low), INT64), 0, bins - 1)
+    return scatter_add(as_value((x >= low) * (x <= high), INT64), places, -1, bins)
+
+
+@rule("nonzero_static")
+def first_nonzero(x: Node, *, size: int, fill_value: int = -1) -> Node:
+    chosen = truth(reshape(x, -1))
+    ranks = where(chosen, minimum(running_sum(as_value(chosen, INT64), 0) - 1, size), size)
+    flat = scatter_add(gathering.flat_positions(chosen.shape), ranks, -1, size + 1)[:-1, None]
+    steps = [(flat // product(x.shape[at + 1 :])) % length for at, length in enumerate(x.shape)]
+    is_found = gathering.positions(flat.shape, 0) < reductions.sum(chosen)
+    return where(is_found, concatenate(steps, 1), fill_value) if steps else flat[:, :0]
 
 
 @rule("one_hot")
@@ -124,6 +143,11 @@ def searchsorted(edges: Node, x: Any, right: bool = False, side: str | None = No
         edges = gathering.gather(edges, -1, options["sorter"])
     x, edges = as_nodes([x])[0][..., None], edges[..., None, :] if edges.ndim > 1 else edges
     return reductions.sum(logical_not(x < edges if right or side == "right" else x <= edges), -1)
+
+
+@rule("repeat_interleave.Tensor")
+def repeated_positions(times: Node, *, call: Call, output_size: Any = None) -> Node:
+    return searchsorted(running_sum(times, 0), gathering.positions(call.shape, 0), right=True)
 
 
 @rule("masked_scatter")

@@ -54,6 +54,9 @@ rules(
         "layer_norm": lambda x, *options: layers.layer_norm(x, *options[:4]),
         "group_norm": lambda x, *options: layers.group_norm(x, *options[:4]),
         "rms_norm": layers.rms_norm,
+        "grid_sampler grid_sampler_2d grid_sampler_3d": lambda x, grid, mode, padding, corners: layers.grid_sample(
+            x, grid, ("bilinear", "nearest", "bicubic")[mode], ("zeros", "border", "reflection")[padding], corners
+        ),
     }
 )
 

@@ -13,7 +13,10 @@ from fwdgraph.ops.gathering import flat_positions
 from fwdgraph.ops.layers import pooling
 from fwdgraph.ops.layers.adaptive_pooling import adaptive_average_pool, adaptive_max_pool
 from fwdgraph.ops.layers.windows import sweeps
-from fwdgraph.ops.movement import broadcast_to
+from fwdgraph.ops.movement import broadcast_to, reshape
+from fwdgraph.ops.placing import placed_in_turn
+from fwdgraph.ops.indexing import check_indices
+from fwdgraph.ir.sizes import product
 
 
 def _largest(x: Node, kernel: Any, stride: Any, *options: Any) -> Node:
@@ -47,11 +50,18 @@ def _adaptive_largest(rank: int, x: Node, _: Any, *, call: Call) -> list[Node]:
     return list(adaptive_max_pool(x, call.shape[-rank:]))
 
 
+def _unpooled(rank: int, x: Node, places: Node, *_: Any, call: Call) -> Node:
+    area, images = product(call.shape[-rank:]), flat_positions((*x.shape[:-rank], *[1] * rank))
+    targets = check_indices(places, area, wrap=False) + images * area
+    return reshape(placed_in_turn(reshape(x, -1), reshape(targets, -1), product(call.shape)), call.shape)
+
+
 for rank in (1, 2, 3):
     rules(
         {
             f"max_pool{rank}d": partial(with_batch, _largest, rank),
             f"max_pool{rank}d_with_indices": partial(_largest_and_places, rank),
+            f"max_unpool{rank}d": partial(_unpooled, rank),
             f"avg_pool{rank}d": partial(with_batch, _average, rank),
             f"adaptive_avg_pool{rank}d _adaptive_avg_pool{rank}d": partial(_adaptive_average, rank),
             f"adaptive_max_pool{rank}d": partial(_adaptive_largest, rank),

@@ -121,11 +121,6 @@ def with_diagonal(x: Node, src: Node, offset: int, first: int, second: int) -> N
     return placed(x, lambda whole: _diagonal(whole, offset, first, second, src.shape[-1]), src)
 
 
-@rule("as_strided_scatter")
-def with_strided_part(x: Node, src: Node, *options: Any, call: Call) -> Node:
-    return placed(x, lambda whole: restrided(whole, *options, call=call), src)
-
-
 def _in_part(part: Any) -> Any:
     return lambda x, src, *options: placed(x, lambda whole: part(whole, *options), src)
 
