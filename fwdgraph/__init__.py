@@ -25,7 +25,7 @@ from fwdgraph.graph.graph import Graph
 from fwdgraph.graph.mlp import mlp
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.provenance import scope
-from fwdgraph.ops import activations, control, core, layers, losses, sorting, trigonometry
+from fwdgraph.ops import activations, control, core, layers, losses, random, sorting, trigonometry
 from fwdgraph.ops.activations import *  # noqa: F403
 from fwdgraph.ops.control import *  # noqa: F403
 from fwdgraph.ops.core import *  # noqa: F403
@@ -131,5 +131,6 @@ __all__ += control.__all__
 __all__ += core.__all__
 __all__ += layers.__all__
 __all__ += losses.__all__
+__all__ += ["random"]
 __all__ += sorting.__all__
 __all__ += trigonometry.__all__

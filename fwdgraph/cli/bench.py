@@ -104,7 +104,7 @@ def _in_onnx_runtime(graph: Graph, file: Path, arrays: Sequence[Array], threads:
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    call = partial(session.run, None, dict(zip(graph.signature.names, arrays)))
+    call = partial(session.run, None, dict(zip(map(graph.name_of, graph.inputs), arrays)))
     call()
     return call
 

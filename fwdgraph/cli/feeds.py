@@ -32,7 +32,7 @@ def named_files(graph: Graph, sources: Sequence[str]) -> list[tuple[str | None, 
 
 def read_feeds(graph: Graph, sources: Sequence[str], spelling: Spelling) -> Sequence[Array]:
     """An array for each input, from files given in order or as NAME=FILE."""
-    names, files = graph.signature.names, named_files(graph, sources)
+    names, files = list(map(graph.name_of, graph.inputs)), named_files(graph, sources)
     given = [name for name, _ in files]
     in_order: list[Array] = []
     by_name: dict[str, Array] = {}

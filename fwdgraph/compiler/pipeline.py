@@ -89,8 +89,11 @@ def run_passes(
     batch = graph.signature.batch if isinstance(graph.signature.batch, Name) else None
 
     primitives = ordered([*wanted, *updates.values()], sources_of)
-    simplifier = Simplifier({*graph.inputs, *updates})
-    inputs, state = simplifier.simplified(graph.inputs), simplifier.simplified(list(updates))
+    fed, seed = graph.signature.inputs, graph.signature.seed
+    simplifier = Simplifier({*fed, *updates})
+    inputs, state = simplifier.simplified(fed), simplifier.simplified(list(updates))
+    for key, offset in graph.signature.keys.items():
+        (simplifier.simple[key],) = simplifier.simplified([seed + offset])
     results = simplifier.results([*wanted, *updates.values()])
     nodes, views = ordered(results), simplifier.views
 
@@ -104,7 +107,7 @@ def run_passes(
     packing = Packing()
     allocation = Allocation(tree, _homes(inputs, state, results), storage, schedules, packing.place)
 
-    ports = [Port(node.dtype, node.shape, graph.batch_axes(node)) for node in (*graph.inputs, *graph.outputs)]
+    ports = [Port(node.dtype, node.shape, graph.batch_axes(node)) for node in (*fed, *graph.outputs)]
     input_ports, output_ports = tuple(ports[: len(inputs)]), tuple(ports[len(inputs) :])
     tiled = [launch.kernel for launch in schedules if launch.stage.tiled]
     body = (*size_checks(requirements_of(primitives)), *allocation.body)

@@ -48,8 +48,8 @@ class States:
         self.changing = [name for name, size in self.next_sizes.items() if size != name]
         self.by_name = {graph.name_of(state): state for state in self.following}
 
-        fed = [node for node in graph.inputs if node not in self.following]
-        self.signature = Signature(fed, list(map(graph.name_of, fed)))
+        fed = [node for node in graph.signature.inputs if node not in self.following]
+        self.signature = Signature(fed, [node.given_name or graph.name_of(node) for node in fed])
         self.returned = _others(graph.outputs, set(self.following.values()))
         self.returned_axes = [self._batch_axes(graph, node) for node in self.returned]
 

@@ -33,7 +33,7 @@ def check_gradients(
     elements are checked one by one, and all of them together along one random direction.
     """
     arrays, sizes, _ = graph.signature.bind(feeds, named, copy=True)
-    given = {**dict(zip(graph.inputs, arrays)), **graph.weights()}
+    given = {**graph.signature.by_node(arrays), **graph.weights()}
     graph = graph.template
     outputs = [node for node in dict.fromkeys(graph.outputs) if node.dtype.kind == "f"]
     targets = [node for node in given if node.dtype.kind == "f"]

@@ -29,24 +29,24 @@ if TYPE_CHECKING:
 
 def forward(graph: Graph, feeds: Feeds) -> Run:
     known = graph.weights()
-    known.update(zip(graph.inputs, feeds.arrays))
+    known.update(graph.signature.by_node(feeds.arrays))
     values = graph.template.derived(_forward_pass).run(known, feeds.sizes, named_in=graph)
     return Run(graph, values, feeds.sizes, feeds.single_row)
 
 
 def _forward_pass(graph: Graph) -> PreparedPass:
-    return PreparedPass(cached_nodes(graph), {*graph.inputs, *graph.weights()})
+    return PreparedPass(cached_nodes(graph), {*graph.inputs, *graph.signature.keys, *graph.weights()})
 
 
 def outputs_for(graph: Graph, feeds: Feeds) -> tuple[Array, ...]:
     """As a run's outputs, but every other value is freed as soon as it has served."""
-    known = graph.weights() | dict(zip(graph.inputs, feeds.arrays))
+    known = graph.weights() | graph.signature.by_node(feeds.arrays)
     values = graph.template.derived(_outputs_pass).run(known, feeds.sizes, named_in=graph)
     return Run(graph, values, feeds.sizes, feeds.single_row).outputs
 
 
 def _outputs_pass(graph: Graph) -> PreparedPass:
-    return PreparedPass(graph.outputs, {*graph.inputs, *graph.weights()})
+    return PreparedPass(graph.outputs, {*graph.inputs, *graph.signature.keys, *graph.weights()})
 
 
 class Run(Drawable):

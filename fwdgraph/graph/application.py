@@ -99,7 +99,7 @@ def _copied(
 
     nodes = with_bodies(graph.outputs)
     sized = [node for node in nodes if free_names(node.shape) or node.sizes_read]
-    varying = downstream(nodes, [*graph.inputs, *sized], needs_of)
+    varying = downstream(nodes, [*graph.inputs, *graph.signature.keys, *sized], needs_of)
     shared = {node: node for node in nodes if node not in varying}
     for node in shared:
         if (

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from fwdgraph.errors import FeedError, GraphError
 from fwdgraph.graph.rows import Axes, along, batch_axes, with_batch
@@ -11,6 +14,7 @@ from fwdgraph.ir.arrays import Array, as_numbers, convert
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import show
 from fwdgraph.ir.sizes import Name, Size, free_names, resolve
+from fwdgraph.ops.draw_keys import is_seed
 from fwdgraph.ops.leaves import INPUT
 
 
@@ -23,8 +27,11 @@ class Feeds(NamedTuple):
 class Signature:
     """The inputs of a graph, their free sizes, and where the batch lies in each."""
 
-    def __init__(self, inputs: Sequence[Node], names: Sequence[str]) -> None:
+    def __init__(self, inputs: Sequence[Node], names: Sequence[str], keys: Mapping[Node, Any] = {}) -> None:
+        """`keys` says what the key of each random draw adds to the seed."""
+        self.keys = keys
         self.inputs, self.names = tuple(inputs), tuple(names)
+        self.seed = next(filter(is_seed, inputs), None)  # the last input, if the graph has random draws
         self._name_set = frozenset(names)
         self.sizes = tuple(dict.fromkeys(free_names(size for node in inputs for size in node.shape)))
         self.batch = _batch_of(inputs, self.sizes)
@@ -46,6 +53,8 @@ class Signature:
 
     def arrange(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         """One value for each input, from values given by position, by name or as one dict."""
+        if self.seed is not None:
+            args, named = self._with_seed(args, named)
         if len(args) == 1 and isinstance(args[0], dict) and not named:
             named = {key.name if isinstance(key, Node) else key: value for key, value in args[0].items()}
             args = ()
@@ -64,6 +73,15 @@ class Signature:
             return [values[name] for name in self.names]
         except KeyError as error:
             raise self._mismatch(f"input {error} is missing") from None
+
+    def _with_seed(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, Any]:
+        """The same feeds, with a fresh seed if they have none."""
+        if len(args) == 1 and isinstance(args[0], dict) and named.keys() <= {"seed"}:
+            if named.get("seed") is None and "seed" in args[0]:
+                return args, {}
+            return ({**args[0], "seed": _or_fresh(named.get("seed"))},), {}
+        is_given = len(args) == len(self.names) and not named
+        return args, named if is_given else {**named, "seed": _or_fresh(named.get("seed"))}
 
     def _mismatch(self, problem: str) -> FeedError:
         return FeedError(f"{problem}; the inputs are {list(self.names)}")
@@ -84,6 +102,13 @@ class Signature:
             arrays.append(fitted(array, node, sizes, what, axes))
         return Feeds(arrays, sizes, single_row)
 
+    def by_node(self, arrays: Sequence[Array]) -> dict[Node, Array]:
+        """The value of each input, and of each random draw's key."""
+        values = dict(zip(self.inputs, arrays))
+        if self.seed is not None:
+            values |= {key: np.add(values[self.seed], offset) for key, offset in self.keys.items()}
+        return values
+
     def cleaned(self, arrays: Sequence[Array]) -> list[Array]:
         """An array for each input, or for some of its rows, in C order and in the input's dtype."""
         return [convert(x, node.dtype, what, copy=False) for x, (node, what, _) in zip(arrays, self._checks)]
@@ -91,6 +116,10 @@ class Signature:
     def rows(self, arrays: Sequence[Array], part: slice) -> list[Array]:
         """Clean feeds for a part of the batch."""
         return self.cleaned([array[along(axes, part)] for array, axes in zip(arrays, self.batch_axes)])
+
+
+def _or_fresh(seed: Any) -> Any:
+    return np.uint64(int.from_bytes(os.urandom(8))) if seed is None else seed
 
 
 def _says_batch(name: str) -> bool:

@@ -25,6 +25,7 @@ from fwdgraph.ir.order import downstream, ordered, owners, with_bodies
 from fwdgraph.ir.shapes import show
 from fwdgraph.ir.sizes import free_names
 from fwdgraph.ir.subgraph import ARGUMENTS, control_of, subgraphs_of
+from fwdgraph.ops.draw_keys import is_key, is_seed, key_offsets, new_seed
 from fwdgraph.ops.leaves import INPUT, PARAMETER
 from fwdgraph.ops.traced import Traced
 
@@ -74,14 +75,19 @@ class Graph(Drawable):
         self._hold(results, nodes, None if inputs is None else listed, Names(nodes, {}))
 
     def _hold(self, outputs: Nodes, nodes: Nodes, inputs: Nodes | None, names: Names) -> None:
-        needed = tuple(node for node in nodes if node.operation is INPUT)
-        fed = needed if inputs is None else inputs
+        needed = tuple(node for node in nodes if node.operation is INPUT and not is_key(node))
+        fed = needed if inputs is None else tuple(node for node in inputs if not is_key(node))
         _check_inputs(fed, needed, nodes)
+        keys = key_offsets(list(filter(is_key, nodes)))
+        if keys and not any(map(is_seed, fed)):
+            if any(node.given_name == "seed" for node in fed):
+                raise GraphError("a graph with random draws takes seed=, so no input can be named 'seed'")
+            fed = (*fed, new_seed())
         self.__dict__.update(
             outputs=outputs,
-            inputs=fed,
+            inputs=tuple(node for node in fed if not is_seed(node)),
             nodes=nodes,
-            signature=Signature(fed, [names.of(node) for node in fed]),
+            signature=Signature(fed, [node.given_name or names.of(node) for node in fed], keys),
             names=names,
             _template=None,
             _weights={node: node.attrs["value"] for node in nodes if node.operation is PARAMETER},
@@ -97,7 +103,7 @@ class Graph(Drawable):
 
             run = graph.forward(X)  # or forward(x=X), or forward({"x": X})
 
-        A feed is anything array-like. One row may come without its batch axis.
+        A feed is anything array-like. One row may come without its batch axis. `seed=` fixes random draws.
         """
         import fwdgraph.eager.run  # `from ... import` would add a microsecond to every run
 

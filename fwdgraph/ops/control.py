@@ -28,6 +28,7 @@ from fwdgraph.ops.control_primitives import (
     scan_over,
 )
 from fwdgraph.ops.define import as_nodes
+from fwdgraph.ops.draw_keys import StepCounter
 from fwdgraph.ops.elementwise import to_dtype
 from fwdgraph.ops.leaves import scalar
 from fwdgraph.ops.movement import broadcast_to, to_shape
@@ -64,7 +65,7 @@ def scan(
         if not all(may_be_equal(x.shape[0], steps) for x in sequences):
             raise ShapeError(f"the lengths differ: {[x.shape[0] for x in sequences]}, for {steps} steps")
         sequences = [with_shape(x, (steps, *x.shape[1:])) for x in sequences]
-    elements = list(map(element_of, sequences))
+    counter, elements = StepCounter(), list(map(element_of, sequences))
 
     def one_step(carry: Any) -> tuple[Any, Any]:
         returned = step(carry, like(xs, elements))
@@ -75,12 +76,11 @@ def scan(
         return returned[0], returned[1]
 
     first, carries, following, y = _settled("scan", name, init, one_step)
-    control = scan_over(
-        first, sequences, [*carries, *elements], [*following, *_nodes(y)], steps, bool(reverse)
-    )
+    starts, carries, results = counter.added(first, carries, [*following, *_nodes(y)])
+    control = scan_over(starts, sequences, [*carries, *elements], results, steps, bool(reverse))
     names = _names(name)
     stacked = [
-        every(control, node, next(names)) for node in control.attrs["subgraphs"][0].results[len(first) :]
+        every(control, node, next(names)) for node in control.attrs["subgraphs"][0].results[len(starts) :]
     ]
     return like(init, [result(control, at, next(names)) for at in range(len(first))]), like(y, stacked)
 
@@ -97,6 +97,7 @@ def while_loop(
     """
     with _errors_of("while_loop", name):
         _require_functions(going, step)
+    counter = StepCounter()
     first, carries, following, _ = _settled("while_loop", name, init, lambda carry: (step(carry), None))
     flag = _as_flag("while_loop", "going must give", going(like(init, carries)))
     captured = {
@@ -108,7 +109,8 @@ def while_loop(
         return copies([flag], captured | dict(zip(carries, values)))[flag]
 
     arguments = [argument_like(CARRY, flag), *carries]  # the first carry says whether to go on
-    control = loop(WHILE, [flag_for(first), *first], arguments, [flag_for(following), *following])
+    step_parts = counter.added([flag_for(first), *first], arguments, [flag_for(following), *following])
+    control = loop(WHILE, *step_parts)
     names = _names(name)
     return like(init, [result(control, 1 + at, next(names)) for at in range(len(first))])
 

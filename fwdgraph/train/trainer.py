@@ -103,6 +103,8 @@ class Trainer:
                 for size, feeds in batches(
                     signature, arrays, random.permutation(rows), min(batch_size, rows)
                 ):
+                    if signature.seed is not None:  # so that `seed` decides the random draws too
+                        feeds = [(*each[:-1], np.asarray(random.integers(2**63))) for each in feeds]
                     total += size * sum(starmap(self.step, feeds))
                     bar.update(len(feeds))
                 history.loss.append(total / rows)

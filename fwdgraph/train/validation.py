@@ -23,7 +23,7 @@ def loss_on(graph: Graph, feeds: Feeds, batch: Name) -> float:
     signature, rows = graph.signature, feeds.sizes[batch]
     elements = sum(array.size for array, axes in zip(feeds.arrays, signature.batch_axes) if axes)
     length = max(1, rows * _ELEMENTS_AT_ONCE // max(elements, 1))
-    sums = graph.template.derived(_sums_over_rows, batch) if length < rows else ()
+    sums = graph.template.derived(_sums_over_rows, batch) if length < rows and not signature.keys else ()
     if not sums:
         return float(graph.compile()(*feeds.arrays).item())
 
@@ -32,7 +32,7 @@ def loss_on(graph: Graph, feeds: Feeds, batch: Name) -> float:
     for start in range(0, rows, length):
         parts = part_of(*signature.rows(feeds.arrays, slice(start, start + length)))
         totals = [total + part for total, part in zip(totals, parts if len(sums) > 1 else [parts])]
-    known = graph.weights() | dict(zip(graph.inputs, feeds.arrays))
+    known = graph.weights() | signature.by_node(feeds.arrays)
     known |= {node: np.asarray(total, node.dtype) for node, total in zip(sums, totals)}
     (loss,) = graph.template.outputs
     return float(execute([loss], known, feeds.sizes)[loss].item())

@@ -56,7 +56,7 @@ def header(graph: Graph, plan: Plan, target: Target, prefix: str, stream: str = 
     sizes = dict(zip(plan.sizes, identifiers("n", plan.sizes)))
     parameters = [
         *size_parameters(sizes),
-        *array_parameters(graph, "in", graph.inputs, sizes).values(),
+        *array_parameters(graph, "in", graph.signature.inputs, sizes).values(),
         *array_parameters(graph, "out", graph.template.outputs, sizes).values(),
     ]
     return _HEADER.format(

@@ -22,7 +22,7 @@ def array_parameters(
     graph: Graph, role: str, nodes: Sequence[Node], sizes: Mapping[Name, str]
 ) -> dict[str, str]:
     """The line that declares each array, by its identifier. `role` is "in" or "out"."""
-    names, qualifier = list(map(graph.name_of, nodes)), "const " if role == "in" else ""
+    names, qualifier = [x.given_name or graph.name_of(x) for x in nodes], "const " if role == "in" else ""
     return {
         each: f"{qualifier}{c_type(node.dtype)} *{each},  // {json.dumps(name)} {layout(node, sizes)}"
         for node, name, each in zip(nodes, names, identifiers(role, names))

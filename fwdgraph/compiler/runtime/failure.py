@@ -64,7 +64,7 @@ def explain(graph: Graph, feeds: Feeds | None) -> NoReturn:
     """Raise the error for a call that failed. `feeds` fail too, and are small enough for the executor."""
     if feeds is not None:
         # Only the nodes that can refuse their operands run, and what those need.
-        known = graph.weights() | dict(zip(graph.inputs, feeds.arrays))
+        known = graph.weights() | graph.signature.by_node(feeds.arrays)
         checks = [node for node in _primitives(graph) if node.operation.can_fail(node)]
         PreparedPass(checks, known).run(known, feeds.sizes, named_in=graph)
     raise CompileError(

@@ -74,7 +74,10 @@ class Stream(functools.partial[Any]):  # a `__call__` in Python would cost more 
         graph, states = self._code.graph, self._code.states
 
         def listing(nodes: Any) -> str:
-            return ", ".join(f"{graph.name_of(node)} {show(node.shape)}" for node in nodes) or "nothing"
+            return (
+                ", ".join(f"{node.given_name or graph.name_of(node)} {show(node.shape)}" for node in nodes)
+                or "nothing"
+            )
 
         call = f"{listing(states.signature.inputs)} -> {listing(states.returned)}"
         return f"<Stream {call}, with state {listing(states.following)}>"
@@ -151,6 +154,6 @@ class _StreamCode(NativeCode):
         result = self.run_exactly(self, *as_given(states.signature, feeds), arrays)
         if result is None:
             values |= zip(states.signature.inputs, feeds.arrays)
-            explain(self.graph, Feeds([values[node] for node in self.graph.inputs], sizes, False))
+            explain(self.graph, Feeds([values[node] for node in self.graph.signature.inputs], sizes, False))
         self._held = arrays
         return result

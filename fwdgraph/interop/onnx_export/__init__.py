@@ -28,6 +28,7 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import OPS
 from fwdgraph.ir.order import ordered
 from fwdgraph.ops.control_primitives import EVERY, RESULT
+from fwdgraph.ops.draw_keys import UINT64
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER
 
 OPSET, IR_VERSION = 20, 9
@@ -37,6 +38,9 @@ def to_onnx(graph: Graph) -> Parts:
     """The content of the file."""
     names = {node: graph.name_of(node) for node in graph.nodes}
     model = OnnxWriter(graph)
+    for key in graph.signature.keys:
+        model.begin(names[key])
+        model.finish(_fresh_key(model))
     _write_all(model, graph.outputs, (), names)
 
     outputs: dict[str, Node] = {}
@@ -59,6 +63,12 @@ def to_onnx(graph: Graph) -> Parts:
     return _serialised(
         proto, model.stored, {names[node] for node in graph.nodes if node.operation is PARAMETER}
     )
+
+
+def _fresh_key(model: OnnxWriter) -> str:
+    """ONNX has no seed for a run, so the runtime draws the key of each of our draws."""
+    key = model.op("RandomUniform", shape=[1], high=2.0**62, dtype=onnx.TensorProto.DOUBLE)
+    return model.cast(model.reshape(key, ()), UINT64)
 
 
 def _write_all(

@@ -70,7 +70,7 @@ class OnnxWriter:
 
     def op_with_results(self, count: int, kind: str, *inputs: Any, **attributes: Any) -> list[str]:
         operands = ["" if x is None else x if isinstance(x, str) else self.constant(x) for x in inputs]
-        while not operands[-1]:
+        while operands and not operands[-1]:
             operands.pop()
         results = [self.unused_name(self._name) for _ in range(count)]
         self.nodes.append(onnx.helper.make_node(kind, operands, results, results[0], **attributes))

@@ -21,6 +21,7 @@ from fwdgraph.ops import (
     core,
     counts,
     cumulative,
+    draw_keys,
     elementwise,
     gathering,
     indexing,
@@ -53,6 +54,10 @@ _PUBLIC = {
 }
 
 
+def _input(*, random: str | None = None, **options: Any) -> Node:
+    return draw_keys.new_key() if random == "key" else leaves.input("input", **options)
+
+
 def _window(op: str, x: Node, *, axis: int, start: Size, step: int, length: Size) -> Node:
     axis = from_end(axis, x.ndim)
     start, length = as_shape([start, length])
@@ -83,7 +88,7 @@ def _check_shape(x: Node, *, shape: Shape, equal: Shape, ordered: Shape, cause: 
 
 BUILDERS: dict[str, Builder] = {
     **{name: getattr(module, name) for module, names in _PUBLIC.items() for name in names.split()},
-    "input": functools.partial(leaves.input, "input"),
+    "input": _input,
     "size": lambda *, shape, dtype: counts.count(*as_shape(shape), dtype=as_dtype(dtype)),
     "arange": lambda *, shape: counts.arange(*as_shape(shape)),
     "concatenate": lambda *parts, axis: slices.concatenate(parts, axis),
