@@ -88,7 +88,7 @@ class Node(ArrayMethods):
 
     def is_a(self, *ops: Op | Callable[..., Any]) -> bool:
         """Whether this is the result of one of these ops, as in `node.is_a(fg.relu)`."""
-        for op in ops:
+        for op in ops:  # noqa: SIM110 (a generator would take twice as long, and every pass asks this often)
             if op is self.operation or getattr(op, "operation", None) is self.operation:
                 return True
         return False

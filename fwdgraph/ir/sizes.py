@@ -65,6 +65,9 @@ class FreeSize:
 class Name(FreeSize, str):  # type: ignore[misc]
     """A size of an input. It is equal to its text."""
 
+    def __add__(self, other: Any) -> Any:
+        return str(self) + other if type(other) is str else super().__add__(other)
+
 
 class Polynomial(FreeSize):
     """Any other free size."""

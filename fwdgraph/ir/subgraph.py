@@ -71,7 +71,11 @@ def outside(results: Sequence[Node], is_inside: Callable[[Node], bool]) -> list[
 
 
 def _unnamed(node: Node, **changes: Any) -> Node:
-    return replace(node, given_name=None, **changes)
+    return (
+        node
+        if node.op in ("input", "parameter") and node.body is None
+        else replace(node, given_name=None, **changes)
+    )
 
 
 def copies(

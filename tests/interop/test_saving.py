@@ -38,6 +38,7 @@ def test_every_op_and_its_gradient_round_trip(case, path, need):
         np.testing.assert_array_equal(found, wanted)
 
 
+INPUT_RECORD = {"op": "input", "options": {"shape": [2], "dtype": "float32"}}
 CONTROL = {"scan", "cond", "while_loop", "result", "every", "carry", "element", "argument"}
 
 
@@ -155,6 +156,39 @@ def test_a_file_of_version_1_gives_the_values_that_it_was_saved_with():
             np.testing.assert_array_equal(run[node], stored[node.name], strict=True)
     gradient = graph.with_outputs(fg.grad(graph["loss"], graph["W"])).forward(stored["x"], stored["t"])
     np.testing.assert_allclose(gradient.output, stored["dW"], rtol=1e-4)
+
+
+def test_a_file_of_version_2_gives_the_values_that_it_was_saved_with():
+    """It has loops, branches, their gradients and computed sizes, and is never written again either."""
+    file = VERSION_1.with_stem("version_2")
+    graph, stored = fg.load(file), np.load(file.with_suffix(".npz"))
+    assert contents(file)[0]["version"] == 2
+    for node, found in zip(graph.outputs, graph(stored["x"]), strict=True):
+        np.testing.assert_allclose(found, stored[node.name], rtol=1e-9, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("op", "change", "words"),
+    [
+        ("scan", lambda record: record["options"].update(length=9), "its sequences must have its length"),
+        ("scan", lambda record: record["subgraphs"][0].update(results=[2]), "must keep their shapes"),
+        (
+            "scan",
+            lambda record: record["subgraphs"][0]["nodes"].insert(0, INPUT_RECORD),
+            "no input of its own",
+        ),
+        ("cond", lambda record: record["inputs"].reverse(), "node"),
+        ("result", lambda record: record.update(inputs=[0]), "not a loop or a branch"),
+        ("result", lambda record: record.update(op="exp", options={}), "is a loop or a branch"),
+    ],
+)
+def test_a_loop_that_would_reach_outside_its_memory_is_refused(path, op, change, words):
+    x = fg.input("x", ("n", 2))
+    last, _ = fg.scan(lambda h, row: (h + row * x.sum(), None), x[0], x)
+    description, tensors = contents(fg.Graph(fg.cond(x.sum() > 0, fg.exp, fg.sin, last)).save(path))
+    change(next(record for record in description["nodes"] if record["op"] == op))
+    with pytest.raises(fg.ModelError, match=words):
+        fg.load(write(path, description, tensors))
 
 
 def test_other_files_are_clear_errors(path):

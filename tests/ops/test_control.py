@@ -270,3 +270,10 @@ def interrupt_a_loop():
 
 def test_ctrl_c_ends_a_loop_that_never_would():
     in_new_process(interrupt_a_loop)
+
+
+def test_a_gradient_rule_in_a_loop_reads_the_current_value_of_a_weight():
+    scale, x = fg.parameter(2.0, "scale"), fg.input("x", (), "float64")
+    scaled = fg.define_op("scaled", lambda v, s: v * s, lambda g, y, v, s: (g * scale, None))
+    end, _ = fg.scan(lambda v, _: (scaled(v, scale), None), x, length=2)
+    assert fg.Graph(fg.grad(end, x)).with_parameters({"scale": 3})(1.0) == 9

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from fwdgraph.autodiff.reverse import shares_of
@@ -36,8 +36,10 @@ def describe_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
     return {"version": version, "inputs": inputs, "outputs": outputs, "nodes": records}, writer.tensors
 
 
-def version_needed(nodes: Iterable[Node]) -> int:
+def version_needed(nodes: Collection[Node]) -> int:
     """The oldest format version that holds these nodes, so that earlier releases open all that they can."""
+    if any(map(subgraphs_of, nodes)):
+        return 2
     for node in ordered(nodes, needs_of):
         if node.body is None:
             sizes = [*node.shape, *(x for x in node.attrs.values() if isinstance(x, FreeSize))]
