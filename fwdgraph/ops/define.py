@@ -127,6 +127,16 @@ def _op_function(op: Op, build: F, results: Sequence[str] = ()) -> F:
     has_indices = any("Indices" in form for form in forms.values())
     has_optional = any("None" in form for form in forms.values())
 
+    defaults = {key: each.default for key, each in signature.parameters.items()}
+    positional = [key for key, each in signature.parameters.items() if each.kind is not each.KEYWORD_ONLY]
+    required = {key for key in defaults if defaults[key] is signature.empty}
+
+    def bound(args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        given = {**dict(zip(positional, args)), **keywords}
+        if len(given) != len(args) + len(keywords) or not required <= given.keys() <= defaults.keys():
+            signature.bind(*args, **keywords)  # it words the error, but is too slow for every call
+        return defaults | given
+
     def call(arguments: dict[str, Any]) -> Any:
         name = arguments.pop("name", None)
         options = {key: _plain(value) for key, value in arguments.items() if key not in forms}
@@ -154,9 +164,7 @@ def _op_function(op: Op, build: F, results: Sequence[str] = ()) -> F:
     @functools.wraps(build)
     def function(*args: Any, **keywords: Any) -> Any:
         try:
-            bound = signature.bind(*args, **keywords)
-            bound.apply_defaults()
-            return call(bound.arguments)
+            return call(bound(args, keywords))
         except FwdGraphError:
             raise
         except (TypeError, ValueError) as error:  # an option is unknown, or of the wrong type

@@ -26,14 +26,14 @@ def schedule_loop(loop: Loop, target: Target) -> LoopSchedule | TransposeSchedul
 
 
 def _as_transpose(loop: Loop, target: Target) -> TransposeSchedule | None:
-    """For a plain copy whose source and result are contiguous along different axes of fixed size."""
+    """For a plain copy whose source and result are contiguous along different axes."""
     is_copy = [each.op for each in loop.body] == [LOAD, COPY] and len(loop.stores) == 1 and not loop.reduced
     dtype = loop.body[0].dtype
     if not (is_copy and dtype.kind == "f" and all(1 in each.strides for each in loop.operands)):
         return None
     source_axis, result_axis = (each.strides.index(1) for each in loop.operands)
     extents = (loop.extents[source_axis], loop.extents[result_axis])
-    if source_axis == result_axis or not all(isinstance(extent, int) and extent > 3 for extent in extents):
+    if source_axis == result_axis or any(isinstance(extent, int) and extent <= 3 for extent in extents):
         return None
     return TransposeSchedule(source_axis, result_axis, target.lanes(dtype))
 

@@ -43,12 +43,10 @@ def version_needed(nodes: Collection[Node]) -> int:
     for node in ordered(nodes, needs_of):
         if node.body is None:
             sizes = [*node.shape, *(x for x in node.attrs.values() if isinstance(x, FreeSize))]
-            if (
-                node.is_a(check_shape)
-                or subgraphs_of(node)
-                or open_requirements(node)
-                or not all(map(is_product, sizes))
-            ):
+            has_free_length = subgraphs_of(node) and isinstance(node.attrs.get("length"), FreeSize)
+            if node.is_a(check_shape) or has_free_length or open_requirements(node):
+                return 2
+            if not all(map(is_product, sizes)):
                 return 2
     return 1
 

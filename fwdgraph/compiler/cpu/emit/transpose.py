@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fwdgraph.compiler.cpu.emit.cursor import Cursor, Frame, Lanes
-from fwdgraph.compiler.cpu.emit.values import Value
+from fwdgraph.compiler.cpu.emit.values import Index, Value
 from fwdgraph.compiler.schedules import TransposeSchedule
 
 _SOURCE, _RESULT = 0, 1
@@ -14,20 +14,27 @@ _SOURCE, _RESULT = 0, 1
 def emit_transpose(frame: Frame, schedule: TransposeSchedule) -> None:
     along, across, side = schedule
 
-    def squares(cursor: Cursor, axis: int) -> Iterator[tuple[Cursor, int]]:
+    def squares(cursor: Cursor, axis: int) -> Iterator[tuple[Cursor, Index]]:
         for place in cursor._replace(vector_axis=axis).in_vectors(side, side):
-            assert isinstance(place.lanes.used, int)
             yield place, place.lanes.used
+
+    def up_to(count: Index) -> list[Index]:
+        """Where only a run knows the count, the last place comes again in the stead of those beyond it."""
+        return (
+            list(range(count))
+            if isinstance(count, int)
+            else [frame.code.smaller(count - 1, at) for at in range(side)]
+        )
 
     others = [axis for axis in range(len(frame.kernel.extents)) if axis not in (along, across)]
     for outer in Cursor.at_start(frame, along).nest(others):
         for strip, length in squares(outer, along):
             for corner, breadth in squares(strip, across):
                 reading = corner._replace(vector_axis=along, lanes=Lanes(side, length))
-                rows = [reading.moved(across, row).load(_SOURCE) for row in range(breadth)]
-                columns = _turned(rows + [rows[0].like(0)] * (side - breadth))
-                for column in range(length):
-                    corner.moved(along, column, Lanes(side, breadth)).store(_RESULT, columns[column])
+                rows = [reading.moved(across, row).load(_SOURCE) for row in up_to(breadth)]
+                columns = _turned(rows + [rows[0].like(0)] * (side - len(rows)))
+                for place, column in reversed(list(zip(up_to(length), columns))):  # the true last one wins
+                    corner.moved(along, place, Lanes(side, breadth)).store(_RESULT, column)
 
 
 def _turned(rows: list[Value]) -> list[Value]:
