@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,13 +29,24 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> Path:
     return file
 
 
-def load(path: str | os.PathLike[str], shapes: Mapping[str, Any] | None = None) -> Graph:
+def load(
+    path: str | os.PathLike[str],
+    shapes: Mapping[str, Any] | None = None,
+    *,
+    outputs: Sequence[str] | None = None,
+    constants: Mapping[str, Any] | None = None,
+) -> Graph:
     """The graph in a .safetensors or .onnx file. `shapes` pins or frees the input sizes of an ONNX model."""
     file = _model_file(path)
     if file.suffix.lower() == ".onnx":
         from fwdgraph.interop.onnx import from_onnx
 
-        return from_onnx(file, shapes=shapes)
+        return from_onnx(file, shapes, outputs=outputs, constants=constants)
+    if outputs is not None or constants:
+        raise ModelError(
+            f"cannot load {file} with outputs= or constants=, which are for ONNX; "
+            "load it whole, then use graph.with_outputs, or call the graph on nodes and values"
+        )
     if shapes:
         raise ModelError(f"cannot load {file} with other shapes: those of a saved graph are part of it")
     try:

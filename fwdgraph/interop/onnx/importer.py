@@ -21,11 +21,11 @@ from fwdgraph.interop.onnx.inputs import Inputs
 from fwdgraph.interop.onnx.limits import Budget
 from fwdgraph.interop.onnx.rules import Context, Rule, find_rule
 from fwdgraph.interop.onnx.scopes import scope_of
+from fwdgraph.interop.onnx.selection import Selection
 from fwdgraph.interop.onnx.sizes import MOVERS, Operands, fold_sizes
 from fwdgraph.interop.onnx.support import check_support
 from fwdgraph.interop.onnx.tensors import array_of
 from fwdgraph.interop.onnx.values import Ints, Tensors, Value, as_array, as_ints, as_node, as_sizes, require
-from fwdgraph.interop.onnx.weights import find_weights, marked_kinds
 from fwdgraph.interop.storage import node_owning
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
@@ -51,31 +51,26 @@ class Job(NamedTuple):
     inputs: Inputs
     opsets: Mapping[str, int]
     budget: Budget
+    weights: set[str]
+    refusals: Mapping[str, str]  # for the results of unsupported nodes in branches, which may not be taken
 
 
-def import_model(model: onnx.ModelProto, shapes: Mapping[str, Any] | None) -> Graph:
-    check_support(model)
-    graph, opsets = model.graph, reading.opsets(model)
-    stored = _stored(graph)
-    if shapes in (None, {}) and (original := marks.recorded_graph(model, stored)) is not None:
+def import_model(model: onnx.ModelProto, shapes: Mapping[str, Any] | None, outputs: Any, constants: Any) -> Graph:
+    graph, opsets, part = model.graph, reading.opsets(model), Selection(model, outputs, constants)
+    refusals = check_support(model, part)
+    is_whole = shapes in (None, {}) and outputs is None and not part.constants
+    stored = _stored(graph, None if is_whole and marks.has_record(model) else part.read)
+    if is_whole and (original := marks.recorded_graph(model, stored)) is not None:
         return original
-    inputs, nodes = Inputs(graph, shapes), []
-    may_be_shared = stored.keys() - marked_kinds(graph).keys()
-    for node in reading.needed_nodes(graph):
-        # Older exporters store equal tensors once and copy them with Identity, yet each trains on its own.
-        if node.op_type == "Identity" and "".join(node.input) in may_be_shared:
-            stored[node.output[0]] = stored[node.input[0]]
-            may_be_shared.add(node.output[0])
-        else:
-            nodes.append(node)
-    weights = find_weights(graph, nodes, stored)
+    inputs = Inputs(part.inputs, shapes)
+    nodes, stored, weights = part.tensors(stored)
     while True:  # each restart removes one free size
         fed = inputs.nodes()
         values: dict[str, Value] = {**stored, **{each.name: each for each in fed}}
-        importer = GraphImporter(Job(inputs, opsets, Budget()), values, weights, named=True)
+        importer = GraphImporter(Job(inputs, opsets, Budget(), weights, refusals), values, weights, named=True)
         with suppress(_Restart):
             importer.add_all(nodes)
-            return Graph([importer.node(each.name) for each in graph.output], fed)
+            return Graph([importer.node(name) for name in part.outputs], fed)
 
 
 class GraphImporter:
@@ -144,7 +139,8 @@ class GraphImporter:
 
     def _apply(self, node: onnx.NodeProto, operands: Operands, names: Sequence[str | None]) -> list[Any]:
         """The results of the node's rule on these operands."""
-        rule = find_rule(node.op_type, self._job.opsets[reading.domain_of(node)])
+        opset = self._job.opsets[reading.domain_of(node)]
+        rule = find_rule(node.op_type, opset)
         assert rule is not None
         parameters = _parameters(rule, len(operands))
         arguments = [self._argument(rule, *each) for each in zip(parameters, operands, node.input)]
@@ -153,7 +149,7 @@ class GraphImporter:
         captured = {name: self.value(name) for name in inner if name in self._values}
         if "context" in rule.forms:
             run = functools.partial(self._subgraph, captured)
-            options["context"] = Context(node.output[0], len(node.output), self._job.inputs.batch, run)
+            options["context"] = Context(node.output[0], len(node.output), opset, self._job.inputs.batch, run)
         made = rule.function(*arguments, **options)
 
         given = [item for each in arguments for item in (each.items if isinstance(each, Tensors) else [each])]
@@ -168,14 +164,18 @@ class GraphImporter:
     def _subgraph(
         self, captured: Mapping[str, Value], graph: onnx.GraphProto, fed: Sequence[Value]
     ) -> list[Value]:
+        lifted = self._job.weights.intersection(captured)  # the subgraph's own weights come from outside too
+        nodes = [x for x in reading.needed_nodes(graph) if x.op_type != "Constant" or lifted.isdisjoint(x.output)]
+        for name in (name for node in nodes for name in node.output if name in self._job.refusals):
+            raise ModelError(self._job.refusals[name])
         values = {
             **captured,
-            **_stored(graph),
+            **_stored(graph, {each.name for each in graph.initializer} - lifted),
             **dict(zip((each.name for each in graph.input), fed, strict=True)),
         }
         self._job.budget.spend_on_subgraph(len(graph.node))
         importer = GraphImporter(self._job, values, weights=set(), named=False)
-        importer.add_all(reading.needed_nodes(graph))
+        importer.add_all(nodes)
         return [importer.value(each.name) for each in graph.output]
 
     def _argument(self, rule: Rule, parameter: str, value: Value | None, name: str) -> Any:
@@ -212,8 +212,8 @@ class GraphImporter:
         return Node(Op(op, Kind.COMPOSITE), tuple(sources), result.shape, result.dtype, {}, result, name)
 
 
-def _stored(graph: onnx.GraphProto) -> dict[str, Array]:
-    return {tensor.name: array_of(tensor) for tensor in graph.initializer}
+def _stored(graph: onnx.GraphProto, wanted: Collection[str] | None) -> dict[str, Array]:
+    return {each.name: array_of(each) for each in graph.initializer if wanted is None or each.name in wanted}
 
 
 def _parameters(rule: Rule, count: int) -> list[str]:

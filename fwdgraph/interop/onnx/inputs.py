@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -23,13 +23,12 @@ _MADE_UP_NAME = re.compile(r"unk__\d+|.*_dynamic_axes_\d+|None|\?|")
 
 
 class Inputs:
-    def __init__(self, graph: onnx.GraphProto, asked: Mapping[str, Any] | None) -> None:
-        stored = {tensor.name for tensor in graph.initializer}  # old files list weights as inputs too
-        self._types = {each.name: each.type.tensor_type for each in graph.input if each.name not in stored}
+    def __init__(self, declared: Sequence[onnx.ValueInfoProto], asked: Mapping[str, Any] | None) -> None:
+        self._types = {each.name: each.type.tensor_type for each in declared}
         self.shapes = _declared(self._types)
         self.batch: Batch | None = None
         self._options = {
-            each.name: json.loads(marks_of(each).get(INPUT_OPTIONS, "{}")) for each in graph.input
+            each.name: json.loads(marks_of(each).get(INPUT_OPTIONS, "{}")) for each in declared
         }
         wanted = self._checked({} if asked is None else asked)
         self._chosen = set(free_names(size for shape in wanted.values() for size in shape))

@@ -40,6 +40,10 @@ def add_record(model: onnx.ModelProto, record: Mapping[str, Any], stored: Mappin
     mark(model.graph, _CHECKSUM, _checksum(model, stored))
 
 
+def has_record(model: onnx.ModelProto) -> bool:
+    return _RECORD in marks_of(model.graph)
+
+
 def recorded_graph(model: onnx.ModelProto, stored: Mapping[str, Array]) -> Graph | None:
     """The graph that the model was written from, unless the model has changed since."""
     marks = marks_of(model.graph)

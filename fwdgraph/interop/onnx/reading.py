@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 import networkx as nx
 import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import helper
 
 from fwdgraph.errors import DTypeError, ModelError
+from fwdgraph.interop.onnx.functions import inlined
 from fwdgraph.interop.onnx.tensors import Source, array_of, current_source
 from fwdgraph.interop.onnx.wire import without_weights
 
@@ -55,8 +55,8 @@ def _expanded(model: onnx.ModelProto, what: str) -> onnx.ModelProto:
     if not model.graph.output or not model.opset_import:
         raise ModelError(f"{what} is not a whole ONNX model: it has no outputs or no opset")
     try:
-        return onnx.inliner.inline_local_functions(model) if model.functions else model
-    except (onnx.checker.ValidationError, RuntimeError) as error:
+        return inlined(model) if model.functions else model
+    except ModelError as error:
         raise ModelError(f"cannot expand the functions of {what}: {error}") from None
 
 
@@ -102,11 +102,11 @@ def names_read(node: onnx.NodeProto) -> list[str]:
     return names
 
 
-def needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+def needed_nodes(graph: onnx.GraphProto, outputs: Sequence[str] = ()) -> list[onnx.NodeProto]:
     """The nodes that the outputs depend on, in the file's order as far as that is topological."""
     makers = {name: at for at, node in enumerate(graph.node) for name in node.output if name}
     end = len(graph.node)
-    reads = [*map(names_read, graph.node), [each.name for each in graph.output]]
+    reads = [*map(names_read, graph.node), outputs or [each.name for each in graph.output]]
     dag: nx.DiGraph[int] = nx.DiGraph()
     dag.add_node(end)
     dag.add_edges_from(

@@ -29,6 +29,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Context(NamedTuple):
     name: str  # of the node's first output
     outputs: int
+    opset: int
     freed: Batch | None
     run: Callable[[Any, Sequence[Value]], list[Value]]  # imports a subgraph, given its inputs
 

@@ -55,7 +55,10 @@ def find_weights(
         op = node.op_type
         moved = node.input[MOVERS.get(op, slice(1 if op == "Cast" else 0))]
         lookup = op == "Gather" and node.input[-1] not in made_of
-        if op == "Constant" or (moved and not lookup and all(name in made_of for name in moved)):
+        if op == "Constant":
+            made_of.setdefault(node.output[0], set())
+            continue
+        if moved and not lookup and all(name in made_of for name in moved):
             made_of.update(dict.fromkeys(node.output, set().union(*(made_of[name] for name in moved))))
             continue
         inside = not in_network.isdisjoint(node.input)

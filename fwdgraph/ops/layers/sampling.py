@@ -10,6 +10,7 @@ from typing import Any
 from fwdgraph.errors import GraphError, ShapeError
 from fwdgraph.ir.arrays import INT64
 from fwdgraph.ir.node import Node
+from fwdgraph.ir.shapes import Shape
 from fwdgraph.ir.sizes import Size, may_be_equal
 from fwdgraph.ops.counts import count
 from fwdgraph.ops.define import Operand, composite
@@ -59,6 +60,18 @@ def grid_sample(
 
     sampled = functools.reduce(operator.add, map(term, itertools.product(*taps)))
     return transpose(sampled, (0, x.ndim - 1, *range(1, x.ndim - 1)))
+
+
+def affine_grid(theta: Node, sizes: Shape, aligned: bool) -> Node:
+    """The grid that samples an image of these spatial `sizes` through each matrix of `theta`."""
+    if theta.shape[1:] != (len(sizes), len(sizes) + 1):
+        raise ShapeError(f"theta must have the shape (batch, {len(sizes)}, {len(sizes) + 1})")
+    columns = theta[(slice(None), *[None] * len(sizes))]
+    grid = columns[..., -1]
+    for axis, size in enumerate(reversed(sizes)):
+        at, length = cast(positions((*sizes, 1), -2 - axis), theta.dtype), count(size, dtype=theta.dtype)
+        grid = grid + columns[..., axis] * ((2 * at + 1 - length) / (maximum(length - 1, 1) if aligned else length))
+    return grid
 
 
 def _taps(point: Node, size: Size, mode: str, padding: str, aligned: bool) -> list[tuple[Node, Any, Node]]:

@@ -26,7 +26,7 @@ from fwdgraph.ir.shapes import Shape
 
 @functools.cache
 def node_cases():
-    """The cases of one imported operator whose tensors are all float32, float64, integer or bool."""
+    """The cases of one imported operator whose tensors are all floats of 16 to 64 bits, integers or booleans."""
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
     return [case for case in cases if "_expanded" not in case.name and _in_scope(case.model.graph)]
@@ -34,7 +34,8 @@ def node_cases():
 
 def _in_scope(graph):
     types = {each.type.tensor_type.elem_type for each in (*graph.input, *graph.output)}
-    return all(node.op_type in RULES for node in graph.node) and types <= tensors.NUMERIC_TYPES
+    repeatable = RULES.keys() - {"Bernoulli", "RandomUniformLike"}
+    return all(node.op_type in repeatable for node in graph.node) and types <= tensors.NUMERIC_TYPES
 
 
 def _shape_operands(model):
@@ -60,10 +61,13 @@ def outcome(case, compiled=False):
         graph = fg.from_onnx(model)
     except fg.ModelError as error:
         return "refused", str(error)
+    types = {each.type.tensor_type.elem_type for each in (*model.graph.input, *model.graph.output)}
     try:
         found = graph.compile()(feeds) if compiled else graph.forward(feeds).outputs
         for array, wanted in zip(found if isinstance(found, tuple) else [found], expected, strict=True):
-            if wanted.dtype.kind == "f":
+            if onnx.TensorProto.FLOAT16 in types:  # computed in float32, so without its rounding
+                np.testing.assert_allclose(array.astype(wanted.dtype), wanted, 4e-3, 2e-3, strict=True)
+            elif wanted.dtype.kind == "f":
                 np.testing.assert_allclose(array, wanted, case.rtol, max(case.atol, 1e-6), strict=True)
             else:
                 np.testing.assert_array_equal(array, wanted, strict=True)

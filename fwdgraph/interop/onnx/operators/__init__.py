@@ -10,11 +10,13 @@ from fwdgraph.interop.onnx.operators import (  # noqa: F401
     linear,
     ml,
     normalization,
+    random,
     recurrent,
     reductions,
     resizing,
     sequences,
     shaping,
+    signals,
 )
 
 # The versions of each domain that the rules were written for.

@@ -61,7 +61,7 @@ def multi_head_attention(
     right_window_size: int = -1,
     scale: float | None = None,
     softcap: float = 0.0,
-    softmax_precision: Literal[1, 11] = 1,
+    softmax_precision: Literal[1, 10, 11] = 1,
     context: Context,
 ) -> list[Node]:
     query, all_keys, all_values = (
@@ -78,7 +78,7 @@ def multi_head_attention(
     key, value = repeat_heads(all_keys, query.shape[1]), repeat_heads(all_values, query.shape[1])
     require_equal(key.shape[2], value.shape[2])
     shape = (*query.shape[:3], key.shape[2])
-    masks = [] if attn_mask is None else [_widened(attn_mask, shape)]
+    masks = [] if attn_mask is None else [_widened(attn_mask, shape, context.opset)]
     if nonpad_kv_seqlen is not None:
         used = reshape(nonpad_kv_seqlen, (-1, 1, 1, 1))
         offset = used - count(shape[2], dtype=INT64)
@@ -102,10 +102,12 @@ def multi_head_attention(
     return [_join_heads(weights @ value, q.ndim), all_keys, all_values, shown]
 
 
-def _widened(mask: Node, shape: Shape) -> Node:
-    """A mask that is shorter than the keys hides the rest of them."""
-    if isinstance(mask.shape[-1], int) and isinstance(shape[-1], int) and mask.shape[-1] < shape[-1]:
-        mask = pad_axis(mask, -1, 0, shape[-1] - mask.shape[-1], None if mask.dtype == BOOL else -math.inf)
+def _widened(mask: Node, shape: Shape, opset: int) -> Node:
+    """A mask that is shorter than the keys hides the rest of them. Before opset 24, one of 1 broadcasts."""
+    length, keys = mask.shape[-1], shape[-1]
+    is_short = isinstance(length, int) and (length < keys if isinstance(keys, int) else length == 1)
+    if is_short and (length != 1 or opset >= 24):
+        mask = pad_axis(mask, -1, 0, keys - length, None if mask.dtype == BOOL else -math.inf)
     require_broadcast(shape, mask.shape)
     return mask
 

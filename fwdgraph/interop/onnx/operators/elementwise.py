@@ -13,7 +13,7 @@ from fwdgraph.interop.onnx.values import require
 from fwdgraph.ir.arrays import BOOL, Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import broadcast
-from fwdgraph.ops import activation_formulas, core, formulas
+from fwdgraph.ops import activation_formulas, core, formulas, trigonometry
 from fwdgraph.ops import activations as act
 from fwdgraph.ops import elementwise as ew
 from fwdgraph.ops.elementwise import to_dtype, where
@@ -43,8 +43,11 @@ def _power(x: Node, exponent: Node) -> Node:
 
 _UNARY: dict[str, Callable[[Node], Node]] = {
     "Abs": ew.abs,
+    "Acos": trigonometry.acos,
     "Acosh": formulas.acosh,
+    "Asin": trigonometry.asin,
     "Asinh": formulas.asinh,
+    "Atan": trigonometry.atan,
     "Atanh": formulas.atanh,
     "Ceil": formulas.ceil,
     "Cos": ew.cos,

@@ -10,7 +10,7 @@ from fwdgraph.ir.arrays import INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import Shape, from_end
 from fwdgraph.ir.sizes import Size
-from fwdgraph.ops import gathering
+from fwdgraph.ops import gathering, sorting
 from fwdgraph.ops.counts import count
 from fwdgraph.ops.elementwise import to_dtype, where
 from fwdgraph.ops.indexing import take
@@ -84,6 +84,12 @@ def scatter_elements(
 @rule("ScatterND")
 def scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: Literal["none", "add"] = "none") -> Node:
     return gathering.scatter_nd(x, indices, updates, add=reduction == "add")
+
+
+@rule("TopK")
+def top_k(x: Node, k: Shape, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Node, Node]:
+    (wanted,) = k if isinstance(k, tuple) else [k]  # an attribute in the oldest opsets
+    return sorting.topk(x, wanted, axis, bool(largest))
 
 
 @rule("OneHot")

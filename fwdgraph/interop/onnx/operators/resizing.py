@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from fwdgraph.interop.onnx.conflicts import require_equal
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, Value, require
 from fwdgraph.ir.arrays import FLOAT32, FLOAT64, Array, DType
@@ -16,6 +17,8 @@ from fwdgraph.ir.shapes import Shape, from_end
 from fwdgraph.ir.sizes import Size, scaled
 from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.counts import Numbers, indices_below, number
+from fwdgraph.ops.elementwise import to_dtype
+from fwdgraph.ops.layers.sampling import affine_grid, grid_sample
 from fwdgraph.ops.layers.resizing import (
     centres_aligned,
     corners_aligned,
@@ -133,3 +136,22 @@ def _coordinates(mode: str, dtype: DType, factor: float | None, old: Size, new: 
         "tf_half_pixel_for_nn": lambda: centred + 0.5,
     }
     return formulas[mode]()
+
+
+@rule("GridSample")
+def sample(
+    x: Node,
+    grid: Node,
+    *,
+    align_corners: int = 0,
+    mode: Literal["linear", "bilinear", "nearest", "cubic", "bicubic"] = "linear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+) -> Node:
+    require_equal(x.shape[0], grid.shape[0])
+    ours = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)
+    return to_dtype(grid_sample(x, grid, ours, padding_mode, bool(align_corners)), x.dtype)
+
+
+@rule("AffineGrid")
+def grid_of(theta: Node, size: Shape, *, align_corners: int = 0) -> Node:
+    return affine_grid(theta, size[2:], bool(align_corners))
