@@ -106,7 +106,9 @@ def run_passes(
 
     ports = [Port(node.dtype, node.shape, graph.batch_axes(node)) for node in (*graph.inputs, *graph.outputs)]
     input_ports, output_ports = tuple(ports[: len(inputs)]), tuple(ports[len(inputs) :])
-    tiled = [launch.kernel for launch in schedules if launch.stage.tiled]
+    tiled = [
+        each for loop in tree if isinstance(loop, For) and loop.start == TILE_START for each in loop.body
+    ]
     body = (*size_checks(requirements_of(primitives)), *allocation.body)
     plan = Plan(
         inputs=input_ports,

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from fwdgraph.compiler.estimates import estimate
-from fwdgraph.compiler.kernels import ROWS, B, Gemm, Kernel
-from fwdgraph.compiler.plan import TILE_ROWS, scratch_per_row
+from fwdgraph.compiler.kernels import ROWS, B, Gemm
+from fwdgraph.compiler.plan import TILE_ROWS, Block, Check, For, scratch_per_row
 from fwdgraph.compiler.target import Target
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
@@ -18,7 +19,7 @@ _ROWS_FOR_FAR_WEIGHTS, _ROWS_FOR_NEAR_WEIGHTS = 128, 12
 
 
 def rows_per_tile(
-    kernels: Iterable[Kernel],
+    tiled: Sequence[Any],
     scratch: Sequence[Size],
     weight_bytes: int,
     accumulated: Iterable[Node],
@@ -29,7 +30,7 @@ def rows_per_tile(
     fitting_l1, fitting_l2 = target.usable_l1 // row_bytes, target.usable_l2 // row_bytes
     rows_in_cache = min(max(fitting_l1, _FEWEST_ROWS), _MOST_ROWS, fitting_l2)
 
-    bytes_read = sum(_weight_bytes_read(kernel) for kernel in kernels if isinstance(kernel, Gemm))
+    bytes_read = sum(map(_weight_bytes_read, tiled))
     weights_are_far = weight_bytes > target.usable_l2
     if any(node.kind is Kind.MATMUL for node in accumulated):  # each tile reads and writes all of its sums
         bytes_read += 2 * target.usable_l2
@@ -40,8 +41,13 @@ def rows_per_tile(
     return _rounded(int(max(rows_in_cache, rows_for_weights, 1)))
 
 
-def _weight_bytes_read(gemm: Gemm) -> float:
-    """They count for less where one row of the batch is many rows of the GEMM."""
+def _weight_bytes_read(statement: Any) -> float:
+    """They count for each step of a loop, and for less where one row of the batch is many rows of the GEMM."""
+    if isinstance(statement, Block):
+        steps = estimate(statement.extent) if isinstance(statement, For) else 1
+        return steps * sum(map(_weight_bytes_read, statement.body))
+    if isinstance(statement, Check) or not isinstance(gemm := statement.kernel, Gemm):
+        return 0
     rows, columns, depth = (estimate(substitute(size, {TILE_ROWS: 1})) for size in gemm.extents[ROWS:])
     return gemm.operands[B].dtype.itemsize * columns * depth // max(rows, 1)
 

@@ -27,7 +27,7 @@ from fwdgraph.ops.leaves import CONSTANT, PARAMETER, constant
 from fwdgraph.ops.movement import broadcast_to, reshape, swap_last_axes, to_shape, transpose
 from fwdgraph.ops.reductions import is_long_float32_sum
 from fwdgraph.ops.size_checks import check_shape, with_shape
-from fwdgraph.ops.slices import patches, unslice
+from fwdgraph.ops.slices import concatenate, patches, strided_slice, unslice
 
 COPY = Op("copy", Kind.ELEMENTWISE, lambda x: x, zeros=Zeros.AS_IN_OPERAND)
 REQUIRE = Op("require", Kind.ELEMENTWISE, can_fail=lambda node: True)
@@ -101,6 +101,8 @@ def _hoisted_above_views(node: Node) -> Node | None:
     if not moved or moved[0].inputs[0].is_a(patches):  # windows repeat elements, and have no producer
         return None
     first, source = moved[0], moved[0].inputs[0]
+    if first.is_a(reshape) and source.is_a(strided_slice):  # nor has one entry of a sequence
+        return None
     inputs = []
     for each in node.inputs:
         if each in moved and each.attrs == first.attrs and each.inputs[0].shape == source.shape:
@@ -110,6 +112,12 @@ def _hoisted_above_views(node: Node) -> Node | None:
         elif first.is_a(transpose) and (is_known(each) or each.shape != node.shape):
             padded = to_shape(each, (1,) * (node.ndim - each.ndim) + each.shape)
             inputs.append(transpose(padded, np.argsort(first.attrs["axes"])))
+        elif (
+            first.is_a(reshape)
+            and source.shape == (1, *each.shape) == (1, *node.shape)
+            and not each.is_a(reshape)
+        ):
+            inputs.append(each)  # beside a vector's product, which is a matrix of one row
         elif first.is_a(reshape) and each.shape == source.shape[-1:] == node.shape[-1:] and node.ndim > 1:
             inputs.append(each)
         else:
@@ -125,7 +133,7 @@ def _with_transposes_copied(node: Node, views: Views) -> Node | None:
     return _with_inputs(node, [copy(each) if views[each].is_transposed else each for each in node.inputs])
 
 
-@_rewrites(cast, broadcast_to)
+@_rewrites(cast, broadcast_to, concatenate)
 def _without_effect(node: Node, views: Views) -> Node | None:
     x = node.inputs[0]
     return x if (x.shape, x.dtype) == (node.shape, node.dtype) else None

@@ -32,6 +32,7 @@ from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
 from fwdgraph.ops.movement import broadcast_to
 
 _FREELY_FOLDED_ELEMENTS = 1 << 20
+_LONGEST_REPEAT = 4096  # a longer broadcast costs less as it is than written out
 
 
 class Simplifier:
@@ -111,14 +112,24 @@ class Simplifier:
         return node if better is None else self.simplified([better])[0]
 
 
+def _is_constant(node: Node) -> bool:
+    is_short_repeat = node.is_a(broadcast_to) and isinstance(node.size, int) and node.size <= _LONGEST_REPEAT
+    return (node.inputs[0] if is_short_repeat else node).is_a(CONSTANT)
+
+
 def _as_leaf(node: Node) -> Node | None:
     """The node as a leaf, if its value needs no input and takes no great room."""
-    if node.operation.compute is None or not (is_foldable(node) and all(map(is_known, node.inputs))):
+    of_constants = all(_is_constant(each) for each in node.inputs)
+    if (
+        node.operation.compute is None
+        or not (of_constants or all(map(is_known, node.inputs)))
+        or not is_foldable(node)
+    ):
         return None
     elements, *given = (resolve(each.size, {}) for each in (node, *node.inputs))
     if node.is_a(broadcast_to, label) or elements > _FREELY_FOLDED_ELEMENTS + sum(given):
         return None
-    if not all(each.is_a(CONSTANT) for each in node.inputs):
+    if not of_constants:
         return None if node.operation.can_fail(node) else folded(node)
     try:
         value = folded_value(node)
