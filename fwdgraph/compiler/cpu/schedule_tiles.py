@@ -42,7 +42,7 @@ def rows_per_tile(
 
 
 def _weight_bytes_read(statement: Any) -> float:
-    """They count for each step of a loop, and for less where one row of the batch is many rows of the GEMM."""
+    """They count for each step of a loop, and less where one row of the batch is many rows of a GEMM."""
     if isinstance(statement, Block):
         steps = estimate(statement.extent) if isinstance(statement, For) else 1
         return steps * sum(map(_weight_bytes_read, statement.body))
