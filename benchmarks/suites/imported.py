@@ -42,6 +42,41 @@ def _sklearn_job(threads: int) -> Job:
     return replace(job, entries=entries)
 
 
+def _request_job(threads: int) -> Job:
+    """A service's call: from a dict with text and missing values to a text label and its probabilities."""
+    import pandas
+    from sklearn.compose import make_column_transformer
+    from sklearn.impute import SimpleImputer
+    from sklearn.neural_network import MLPClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+    random, rows = np.random.default_rng(0), 500
+    numbers = {name: random.normal(40, 10, rows) for name in ("age", "income", "debt", "years", "hours")}
+    counts = {"city": 20, "job": 8, "plan": 3}
+    texts = {name: [f"{name} {n}" for n in random.integers(0, count, rows)] for name, count in counts.items()}
+    table = pandas.DataFrame(numbers | texts)
+    table.loc[::7, "income"] = np.nan
+    columns = make_column_transformer(
+        (make_pipeline(SimpleImputer(), StandardScaler()), list(numbers)),
+        (OneHotEncoder(handle_unknown="ignore"), list(texts)),
+    )
+    model = make_pipeline(columns, MLPClassifier((32,), max_iter=20, random_state=0))
+    with warnings.catch_warnings(action="ignore"):  # it need not converge
+        model.fit(table, np.where(table["age"] > table["debt"], "approve", "reject"))
+
+    def in_sklearn(request: dict[str, Any]) -> tuple[Any, Any]:
+        probabilities = model.predict_proba(pandas.DataFrame([request]))[0]
+        return model.classes_[probabilities.argmax()], probabilities
+
+    requests = table.to_dict("records")
+    entries = [
+        Entry(COMPILED, lambda: fg.from_sklearn(model).compile(threads=threads)),
+        Entry("scikit-learn", lambda: in_sklearn),
+    ]
+    return Job(entries, requests, list(map(in_sklearn, requests[:2])), dtype="float64")
+
+
 def _traced_job(rows: int, threads: int, data: Path | None) -> Job:
     network, feeds = workload(MNIST, rows, data)
     job = forward_job(network, feeds, threads)
@@ -100,6 +135,8 @@ def onnx_job(path: Path, inputs: Arrays, outputs: Arrays, threads: int, shapes: 
 def cases(threads: int, data: Path | None) -> Iterator[Case]:
     targets = [Target(50, "scikit-learn"), Target(10, "ONNX Runtime")]
     yield Case("MLPClassifier 30-64-32-3, 1 row", partial(_sklearn_job, threads), targets)
+    request = partial(_request_job, threads)
+    yield Case("Pipeline with text columns, 1 dict", request, [Target(500, "scikit-learn")])
     for rows in (2, 10_000):
         make_job = partial(_traced_job, rows, threads, data)
         yield Case(f"Traced {MNIST}, {count_rows(rows)}", make_job, [Target(0.95, BY_HAND)])

@@ -79,17 +79,19 @@ def _executed(graph: Graph, pieces: Sequence[Sequence[Array]]) -> Sequence[Array
 
 
 def _random_feeds(graph: Graph, rows: int | None) -> list[Array]:
-    """Normal floats. Integers are 0, which is a valid index; free sizes but the batch are 1."""
+    """Normal floats. Integers and categories are 0, a valid index; free sizes but the batch are 1."""
     sizes = dict.fromkeys(graph.signature.sizes, 1)
     if isinstance(graph.signature.batch, str):
         sizes[graph.signature.batch] = rows or 1
     elif rows not in (None, graph.signature.batch):
         raise FeedError("--batch needs a free batch size; free it with --shape NAME=batch,...")
     random = np.random.default_rng(0)
-    return [
-        random.normal(0, node.dtype.kind == "f", [resolve(size, sizes) for size in node.shape])
-        for node in graph.inputs
-    ]
+    feeds = []
+    for node in graph.inputs:
+        feeds.append(random.normal(0, node.dtype.kind == "f", [resolve(size, sizes) for size in node.shape]))
+        for at, _ in node.attrs.get("categories", ()):
+            feeds[-1][..., at] = 0
+    return feeds
 
 
 def _in_onnx_runtime(graph: Graph, file: Path, arrays: Sequence[Array], threads: int) -> Call:

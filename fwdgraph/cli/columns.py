@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -13,14 +13,19 @@ from fwdgraph.cli.spool import spooled
 from fwdgraph.cli.table import Row, Table
 from fwdgraph.errors import FeedError
 from fwdgraph.graph.graph import Graph
+from fwdgraph.graph.tables import Column, is_table, some
 from fwdgraph.ir.arrays import FLOAT64, Array, convert
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import Shape, replace_axis, show
 
 CELLS_AT_ONCE = 2**16
 _INDEX_NAMES = ("", "Unnamed: 0")  # what pandas calls a column of row numbers
+_MISSING = frozenset(
+    ["", "nan", "NaN", "NA", "N/A", "n/a", "<NA>", "#N/A", "null", "NULL", "None"]
+)  # as to pandas
 _NO_TITLE = " (from the first line, so delete any title above the table)"
 
+Reader = Callable[[str], float]
 Places = list[int | None]  # the column of each value in a row; None for one that the model does not read
 
 
@@ -31,27 +36,29 @@ def column_names(name: str, width: int) -> list[str]:
 
 def read_inputs(graph: Graph, inputs: Sequence[Node], table: Table) -> list[Array]:
     labels = {node: _labels(graph, node) for node in inputs}
-    header = table.header({label for each in labels.values() for label in each if label is not None})
+    names = {label for each in labels.values() for label in each if label is not None}
+    header = table.header(names, has_text=any("categories" in node.attrs for node in inputs))
     places = _by_name(labels, header) if header else {}
     if others := [node for node in inputs if node not in places]:
         taken = {at for each in places.values() for at in each}
         taken |= {0} if header and header[0] in _INDEX_NAMES else set()
         free = [at for at in range(len(table.first)) if at not in taken]
         places |= _in_order({node: labels[node] for node in others}, free, table)
+    readers = {node: _cell_readers(graph, node, len(places[node]), table) for node in inputs}
 
     def pieces() -> Iterator[list[Array]]:
         rows, count = table.rows(header is not None), max(CELLS_AT_ONCE // len(table.first), 1)
         while True:  # a table without rows still gives one piece, which has the widths
-            some = list(islice(rows, count))
-            yield [_numbers(node, places[node], some, table, header) for node in inputs]
-            if len(some) < count:
+            piece = list(islice(rows, count))
+            yield [_numbers(node, places[node], readers[node], piece, table, header) for node in inputs]
+            if len(piece) < count:
                 return
 
     return [_shaped(graph, node, array) for node, array in zip(inputs, spooled(pieces()))]
 
 
 def _row_shape(graph: Graph, node: Node) -> Shape:
-    if "columns" in node.attrs:
+    if is_table(node):
         return node.shape[-1:]
     axis = batch_axis(graph, node)
     return node.shape if axis is None and node.ndim < 2 else replace_axis(node.shape, (axis or 0) - node.ndim)
@@ -74,7 +81,7 @@ def _by_name(labels: dict[Node, list[str | None]], header: list[str]) -> dict[No
         missing = [label for label in wanted if label not in first]
         if missing and ("columns" in node.attrs or missing != wanted):
             raise FeedError(
-                f"input {node.name!r} is missing the columns {_some(missing)}; got {_some(header)}{_NO_TITLE}"
+                f"input {node.name!r} is missing the columns {some(missing)}; got {some(header)}{_NO_TITLE}"
             )
         if own and not missing:
             if twice := [label for label in wanted if first[label] != last[label]]:
@@ -94,7 +101,7 @@ def _in_order(labels: dict[Node, list[str | None]], free: list[int], table: Tabl
         inputs = " and ".join(f"{node.name!r} {show(node.shape)}" for node in labels)
         raise FeedError(
             f"expected {needed} columns for {inputs}, in order since no names match, but got {len(free)}: "
-            f"{_some([table.first[at] for at in free])}{_NO_TITLE}"
+            f"{some([table.first[at] for at in free])}{_NO_TITLE}"
         )
     columns = iter(free)
     return {
@@ -103,16 +110,33 @@ def _in_order(labels: dict[Node, list[str | None]], free: list[int], table: Tabl
     }
 
 
-def _some(names: Sequence[str]) -> str:
-    return f"{names[:12]}{' and more' if names[12:] else ''}"
+def _cell_readers(graph: Graph, node: Node, count: int, table: Table) -> list[Reader]:
+    dtype = FLOAT64 if node.dtype.kind == "f" else node.dtype
+    if "categories" not in node.attrs:
+        return [lambda cell: table.number(cell, dtype)] * count
+
+    def number(cell: str) -> float:
+        return math.nan if cell in _MISSING else table.number(cell, dtype)
+
+    return [number if each.codes is None else _text_reader(each) for each in graph.signature.tables[node]]
 
 
-def _numbers(node: Node, places: Places, rows: list[Row], table: Table, header: list[str] | None) -> Array:
+def _text_reader(column: Column) -> Reader:
+    """A cell has lost the spaces around it, which a category may have."""
+    codes = column.codes or {}
+    spelled = {each.strip(): code for each, code in codes.items() if each is not None} | codes
+    read = dict.fromkeys(_MISSING, math.nan) | spelled
+    return lambda cell: read[cell] if cell in read else column.code(cell)
+
+
+def _numbers(
+    node: Node, places: Places, readers: list[Reader], rows: list[Row], table: Table, header: list[str] | None
+) -> Array:
     dtype, values = FLOAT64 if node.dtype.kind == "f" else node.dtype, []
     for line, cells in rows:
-        for at in places:
+        for at, read in zip(places, readers):
             try:
-                values.append(0 if at is None else table.number(cells[at], dtype))
+                values.append(0 if at is None else read(cells[at]))
             except FeedError as error:
                 assert at is not None
                 column = repr(header[at]) if header else at + 1

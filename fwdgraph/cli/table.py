@@ -70,7 +70,7 @@ class Table:
         except csv.Error as error:
             raise FeedError(f"line {reader.line_num} is not CSV, so check its quotes: {error}") from None
 
-    def header(self, known: set[str]) -> list[str] | None:
+    def header(self, known: set[str], has_text: bool) -> list[str] | None:
         """The names in the first line, or None if that holds values. `known` are names to look for."""
         names = self.first
         absent = {name.casefold(): name for name in sorted(known.difference(names))}
@@ -78,7 +78,9 @@ class Table:
         if self._spelling.header is not None:
             return names if self._spelling.header else None
         numbering = [str(at) for at in range(len(names))]  # pandas gives that to columns without names
-        if names == numbering and not known.issuperset(names):
+        all_words = not any(map(_VALUE.fullmatch, names))
+        may_be_text = has_text and all_words and known.isdisjoint(names)
+        if may_be_text or (names == numbering and not known.issuperset(names)):
             raise FeedError(f"line {self._line} may be names or values; pass --header or --no-header")
         words = [name for name in names if not _VALUE.fullmatch(name)]
         found = known.intersection(names)

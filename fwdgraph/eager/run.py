@@ -14,7 +14,7 @@ from fwdgraph.eager.inside import stacked, steps_of
 from fwdgraph.eager.prepared import PreparedPass
 from fwdgraph.errors import GraphError
 from fwdgraph.graph.drawable import Drawable
-from fwdgraph.graph.feeds import Feeds, by_column_name, fitted
+from fwdgraph.graph.feeds import Feeds, fitted
 from fwdgraph.graph.graph import Graph, as_mapping
 from fwdgraph.graph.rows import along
 from fwdgraph.ir.arrays import Array, convert, read_only
@@ -135,7 +135,9 @@ class Run(Drawable):
         ):
             what = f"{node.op} {graph.name_of(node)!r}"
             if node in given:
-                array = convert(by_column_name(given[node], node, what), node.dtype, what, copy=True)
+                array = convert(
+                    graph.signature.untabled(given[node], node, what), node.dtype, what, copy=True
+                )
             else:
                 array = staying[node]
             known[node] = fitted(array, node, sizes, what, graph.batch_axes(node))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from fwdgraph.errors import FeedError, GraphError
 from fwdgraph.graph.rows import Axes, along, batch_axes, with_batch
+from fwdgraph.graph.tables import columns_of, is_row, is_table, read_table
 from fwdgraph.ir.arrays import Array, as_numbers, convert
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import show
@@ -29,6 +30,7 @@ class Signature:
         self.sizes = tuple(dict.fromkeys(free_names(size for node in inputs for size in node.shape)))
         self.batch = _batch_of(inputs, self.sizes)
         self.batch_axes = tuple(batch_axes(node.shape, self.batch) for node in inputs)
+        self.tables = {node: columns_of(node) for node in inputs if is_table(node)}
         self._checks = tuple(zip(inputs, (f"input {name!r}" for name in names), self.batch_axes))
 
     def free_batch(self, purpose: str) -> Name:
@@ -47,6 +49,8 @@ class Signature:
     def arrange(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         """One value for each input, from values given by position, by name or as one dict."""
         if len(args) == 1 and isinstance(args[0], dict) and not named:
+            if self.tables and len(self.names) == 1 and is_row(args[0], self.inputs[0], self.names[0]):
+                return args
             named = {key.name if isinstance(key, Node) else key: value for key, value in args[0].items()}
             args = ()
         if len(args) == len(self.names) and not named:
@@ -76,13 +80,17 @@ class Signature:
         sizes: dict[str, int] = {}
         single_row = self.batch is not None
         for (node, what, axes), given in zip(self._checks, self.arrange(args, named)):
-            value = by_column_name(given, node, what) if "columns" in node.attrs else given
+            value = self.untabled(given, node, what) if self.tables else given
             array = (
                 as_numbers(value, what) if lazily and axes else convert(value, node.dtype, what, copy=copy)
             )
             single_row = single_row and (not axes or array.ndim < len(node.shape))
             arrays.append(fitted(array, node, sizes, what, axes))
         return Feeds(arrays, sizes, single_row)
+
+    def untabled(self, value: Any, node: Node, what: str) -> Any:
+        """A value for a node, with its columns in order and its text as codes if the node says how."""
+        return read_table(value, node, self.tables[node], what) if node in self.tables else value
 
     def cleaned(self, arrays: Sequence[Array]) -> list[Array]:
         """An array for each input, or for some of its rows, in C order and in the input's dtype."""
@@ -104,33 +112,6 @@ def _batch_of(inputs: Sequence[Node], sizes: Sequence[Name]) -> Size | None:
     leading = [node.shape[0] for node in inputs if node.shape]
     candidates = [*filter(_says_batch, sizes), *(size for size in leading if isinstance(size, Name))]
     return candidates[0] if candidates else 1 if 1 in leading else None
-
-
-def by_column_name(value: Any, node: Node, what: str) -> Any:
-    """A DataFrame, or one row of it, with the columns that an input names, in its order."""
-    if node.operation is not INPUT or "columns" not in node.attrs:
-        return value
-    columns = node.attrs["columns"]
-    labels = list(value.keys() if hasattr(value, "iloc") else getattr(value, "columns", ()))
-    found, read = list(map(str, labels)), [name for name in columns if name is not None]
-    if found == list(columns) or _are_positions(labels, read):
-        return value
-    if missing := [name for name in read if name not in found]:
-        raise FeedError(f"{what} is missing the columns {missing}; got {labels}")
-    if len(found) != len(set(read)):  # others, which may hold anything
-        value, found = value[[labels[found.index(name)] for name in read]], read
-    numbers, places = as_numbers(value, what), {name: at for at, name in enumerate(found)}
-    if numbers.shape[-1] != len(found):
-        raise FeedError(f"{what} has more than one column of the same name")
-    # NumPy reorders columns far sooner than pandas. One that is not read gets any numbers.
-    return numbers[..., [0 if name is None else places[name] for name in columns]]
-
-
-def _are_positions(labels: list[Any], names: list[str]) -> bool:
-    """Whether a table's labels only number its columns, and are no names such as years."""
-    if any(isinstance(label, str) or str(label) in names for label in labels):
-        return False
-    return labels == list(range(len(labels))) or not any(name[:1].isdigit() for name in names)
 
 
 def fitted(array: Array, node: Node, sizes: dict[str, int], what: str, axes: Axes = ()) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from fwdgraph.ir.arrays import BOOL, FLOAT64
@@ -11,6 +12,7 @@ from fwdgraph.ops.elementwise import (
     cast,
     cos,
     equal,
+    erfc,
     exp,
     expm1,
     floor,
@@ -91,6 +93,17 @@ def acosh(x: Node) -> Node:
 def atanh(x: Node) -> Node:
     x = to_float(x)
     return (log1p(x) - log1p(-x)) * 0.5
+
+
+def normal_quantile(p: Node) -> Node:
+    """The value below which a standard normal variable has the probability `p`, for 0 < p < 1."""
+    tail = where(p < 0.5, p, 1 - p)
+    t = sqrt(-2 * log(tail))
+    z = (2.30753 + 0.27061 * t) / (1 + t * (0.99229 + 0.04481 * t)) - t  # Hastings's estimate, good to 3e-3
+    for _ in range(2):  # each of Halley's steps triples the digits
+        step = (0.5 * erfc(z * -math.sqrt(0.5)) - tail) * math.sqrt(2 * math.pi) * exp(0.5 * z * z)
+        z = z - step / (1 + 0.5 * z * step)
+    return where(p < 0.5, z, -z)
 
 
 def truncated_divide(a: Node, b: Node) -> Node:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.errors import DTypeError, OutOfRangeError
+from fwdgraph.errors import DTypeError, FeedError, OutOfRangeError
 from fwdgraph.ir.arrays import FLOAT64, INT64, Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, RowRole
@@ -17,17 +17,22 @@ from fwdgraph.ops.leaves import CONSTANT
 from fwdgraph.ops.movement import to_shape
 from fwdgraph.ops.reductions import is_long_float32_sum
 
+Cause = str | tuple[str, ...]
+"""An error's message. Or a complaint and the names of columns, of which an index picks one, from 1."""
 
-def wrapped(indices: Array, size: int, wrap: bool, cause: str = "") -> Array:
+
+def wrapped(indices: Array, size: int, wrap: bool, cause: Cause = "") -> Array:
     lowest = -size if wrap else 0
     if (outside := (indices < lowest) | (indices >= size)).any():
         found = np.asarray(indices)[outside][0]
+        if not isinstance(cause, str):
+            raise FeedError(f"column {cause[found % len(cause)]} {cause[0]}")
         raise OutOfRangeError(cause or f"expected {lowest} <= index < {size}, got {found}")
     return np.where(indices < 0, indices.astype(INT64) + size, indices.astype(INT64))
 
 
 @primitive(Kind.INDEXING, wrapped, None, sizes=("size",), can_fail=lambda node: True)
-def check_indices(indices: Indices, size: Size, wrap: bool, cause: str = "") -> Node:
+def check_indices(indices: Indices, size: Size, wrap: bool, cause: Cause = "") -> Node:
     """`indices` as int64 in [0, size), or an error. With `wrap`, negative ones count from the end."""
     if indices.dtype.kind not in "iu":
         raise DTypeError(f"indices and class labels must be integers, got {indices.dtype}")

@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from fwdgraph.compiler.cpu.emit.c_function import Status
-from fwdgraph.compiler.export_c.text import array_parameters, c_size, identifiers, indented, size_parameters
+from fwdgraph.compiler.export_c.text import (
+    array_parameters,
+    c_size,
+    category_lines,
+    identifiers,
+    indented,
+    size_parameters,
+)
 from fwdgraph.compiler.plan import FULL_TILE, MOST_TILE_BYTES, Plan
 from fwdgraph.compiler.target import Target
 from fwdgraph.graph.graph import Graph
@@ -34,7 +41,7 @@ extern "C" {{
 size_t {prefix}_scratch_bytes({size_parameters});
 #define {macro} ({scratch})
 
-// Returns FWDGRAPH_OK, or else the outputs mean nothing. Arrays are dense and in row-major order.
+{categories}// Returns FWDGRAPH_OK, or else the outputs mean nothing. Arrays are dense and in row-major order.
 // An output overlaps no other array. Calls that run at the same time each need their own scratch.
 int {prefix}_predict(
 {parameters}
@@ -67,6 +74,7 @@ def header(graph: Graph, plan: Plan, target: Target, prefix: str, stream: str = 
         macro=f"{prefix.upper()}_SCRATCH_BYTES({', '.join(sizes.values())})",
         scratch=c_size(plan.scratch_bytes, {**sizes, FULL_TILE: _rows_in_tile(plan, sizes)}),
         parameters=indented(parameters),
+        categories=category_lines(graph),
         stream=stream,
     )
 

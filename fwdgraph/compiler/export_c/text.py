@@ -29,6 +29,23 @@ def array_parameters(
     }
 
 
+def category_lines(graph: Graph) -> str:
+    """Comments that give the code of each category, for the inputs that have text columns."""
+    lines = []
+    for node, columns in graph.signature.tables.items():
+        owner = json.dumps(graph.name_of(node))
+        for at, (name, codes, other) in enumerate(columns):
+            if codes:
+                called = f" {json.dumps(name)}" if isinstance(name, str) else ""
+                lines += [
+                    f"// Column {at}{called} of {owner} holds the code of a category:",
+                    *(f"//   {code} {json.dumps(each)}" for each, code in codes.items()),
+                    *([] if other is None else [f"//   {other} any other"]),
+                    "//   NAN a missing value\n",
+                ]
+    return "".join(f"{line}\n" for line in lines)
+
+
 def indented(lines: Iterable[str]) -> str:
     return "\n".join(f"    {line}" for line in lines)
 

@@ -26,10 +26,10 @@ from fwdgraph.ir.arrays import Array
 MOST_ENTRIES = 1000
 
 
-def source_of(plan: Plan, target: Target, carried: Carried = ()) -> str:
+def source_of(plan: Plan, target: Target, carried: Carried = (), tables: tuple[int, ...] = ()) -> str:
     module = ir.Module()
     emit_program(module, plan, target)
-    emit_entry_points(module, plan, carried)
+    emit_entry_points(module, plan, carried, tables)
     return str(module)
 
 
@@ -42,10 +42,12 @@ def _c_source_of(plan: Plan, target: Target) -> str:
 
 
 @functools.lru_cache(maxsize=64)
-def library_for(plan: Plan, target: Target, carried: Carried = ()) -> engine.Library:
+def library_for(
+    plan: Plan, target: Target, carried: Carried = (), tables: tuple[int, ...] = ()
+) -> engine.Library:
     symbols = cpython.symbols()
     return engine.Library(
-        _machine_code(source_of, plan, target, carried), symbols, ["predict", "run_exactly"]
+        _machine_code(source_of, plan, target, carried, tables), symbols, ["predict", "run_exactly"]
     )
 
 

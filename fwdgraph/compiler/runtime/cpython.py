@@ -22,7 +22,7 @@ _FUNCTIONS = """
     Py_IncRef Py_DecRef _Py_NoneStruct PyErr_NoMemory PyEval_RestoreThread
     PyEval_SaveThread PyFloat_FromDouble PyMem_RawFree PyMem_RawMalloc PyObject_GetAttr PyObject_Vectorcall
     PyTuple_GetItem PyTuple_New PyTuple_SetItem PyTuple_Size PyList_GetItem PyList_SetItem
-    PyFloat_AsDouble PyLong_AsLongLongAndOverflow
+    PyDict_GetItem PyErr_Clear PyFloat_AsDouble PyLong_AsLongLongAndOverflow
     PyErr_CheckSignals PyErr_Occurred PyGILState_Ensure PyGILState_Release
 """
 
@@ -53,6 +53,8 @@ def symbols() -> dict[str, int]:
             for name in _FUNCTIONS.split()
         },
         **{name: id(kind) for name, kind in TYPES.items()},
+        "type_dict": id(dict),
+        "type_str": id(str),
         "PyArray_Type": id(np.ndarray),
         "PyArray_NewFromDescr": _read(table + 8 * _NEW_FROM_DESCR),
     }

@@ -5,6 +5,7 @@
 
 Both take only arrays that are exactly right, and allocate any output that they are not given. For all
 else, and for a call that fails, `predict` hands over to Python and `run_exactly` returns None.
+`predict` also takes a dict for one row of each input in `tables`, the positions of those with column names.
 
 A stream's last inputs and outputs are carried in a list, which a call changes only if it succeeds.
 `predict` finds that list in the context, and `run_exactly` is given it after the other inputs.
@@ -22,6 +23,7 @@ from fwdgraph.compiler.cpu.emit.program import in_floats, scratch_bytes
 from fwdgraph.compiler.cpu.emit.values import INT32, POINTER, Code, Index, Value, Variable
 from fwdgraph.compiler.plan import OWN_BUFFERS, Plan
 from fwdgraph.compiler.runtime.ndarrays import Checker, Field
+from fwdgraph.compiler.runtime.requests import dicts_as_rows
 from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
 from fwdgraph.ir.sizes import is_nonnegative
 
@@ -41,17 +43,18 @@ class Slot(enum.IntEnum):
     CARRIED = 6  # a stream's list, or null while Python must take the calls
     BUSY = 7  # whether `predict` is using that list
     HAND_OVER = 8  # the name of the owner's method that takes every other call
-    KEYWORDS = 9  # each input's name, then "out", then each output's dtype
+    TABLES = 9  # a tuple with the dtype and the columns of each input that takes a dict
+    KEYWORDS = 10  # each input's name, then "out", then each output's dtype
 
 
 _WORK_WORTH_THE_GIL = 2e6
 _MOST_SCRATCH = 2.0**46
 
 
-def emit_entry_points(module: Any, plan: Plan, carried: Carried) -> None:
+def emit_entry_points(module: Any, plan: Plan, carried: Carried, tables: tuple[int, ...]) -> None:
     define_interrupted(module, _signal_raised)
     _Attempt(module, plan, carried).emit()
-    _emit_predict(module, plan, carried)
+    _emit_predict(module, plan, carried, tables)
     _emit_run_exactly(module, plan, carried)
 
 
@@ -99,7 +102,7 @@ def _emit_run_exactly(module: Any, plan: Plan, carried: Carried) -> None:
     code.finish(result)
 
 
-def _emit_predict(module: Any, plan: Plan, carried: Carried) -> None:
+def _emit_predict(module: Any, plan: Plan, carried: Carried, tables: tuple[int, ...]) -> None:
     code = _builtin(module, "predict")
     owner, arguments, given, keywords = code.arguments
     context = _context_of(owner)
@@ -125,7 +128,9 @@ def _emit_predict(module: Any, plan: Plan, carried: Carried) -> None:
         most_work = _word(context, Slot.MOST_WORK).load(INT64)
         if carried:
             busy.store(code.index(1))  # safe without atomics: this thread holds the GIL
-        result = code.call("attempt", POINTER, context, objects, most_work, states)
+        ports = {at: plan.inputs[at] for at in tables}
+        with dicts_as_rows(objects, ports, _word(context, Slot.TABLES).load(POINTER)):
+            result = code.call("attempt", POINTER, context, objects, most_work, states)
         if carried:
             busy.store(code.index(0))
         with code.when(~result.equals(code.data("_Py_NoneStruct")), likely=True):

@@ -56,6 +56,7 @@ class Compiled(NativeCode):
         super().__init__(
             program,
             processor,
+            graph.signature,
             keywords=[*graph.signature.names, "out" if self._takes_out else ""],
             most_work=most_work(self._threads) if program.plan.divisible else sys.maxsize,
             doc=f"Native code for {graph!r}",

@@ -31,19 +31,22 @@ class NativeCode(cpython.Owner):
         self,
         program: Program,
         target: Target,
+        signature: Signature,
         keywords: Sequence[str],
         most_work: int,
         doc: str,
         carried: Carried = (),
     ) -> None:
         self.plan, self._weights = program
-        self._library = library_for(self.plan, target, carried)
+        named = {at: node for at, node in enumerate(signature.inputs) if "columns" in node.attrs}
+        tables = tuple((node.dtype, signature.tables[node]) for node in named.values())
+        self._library = library_for(self.plan, target, carried, tuple(named))
         # With free sizes any amount may be needed, and pages that are never touched cost nothing.
         needed = self.plan.most_scratch_bytes
         kept = min(needed, _MOST_SCRATCH_KEPT) if isinstance(needed, int) else _MOST_SCRATCH_KEPT
         self._scratch = aligned_bytes(kept)
-        names = [sys.intern(str(name)) for name in ("call_in_python", *keywords)]
-        self._objects = [*names, *(port.dtype for port in self.plan.outputs)]
+        hand_over, *names = (sys.intern(str(name)) for name in ("call_in_python", *keywords))
+        self._objects = [hand_over, tables, *names, *(port.dtype for port in self.plan.outputs)]
 
         self.context = np.zeros(Slot.HAND_OVER + len(self._objects), np.uint64)
         self.context[Slot.WEIGHTS] = self._weights.ctypes.data

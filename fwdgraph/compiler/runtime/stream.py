@@ -109,7 +109,8 @@ class _StreamCode(NativeCode):
         self._shared = programs.get((states, processor)) or _Shared(states.program(graph, processor))
         programs[states, processor] = self._shared
         keywords = [*states.step.signature.names, ""]
-        super().__init__(self._shared.program, processor, keywords, sys.maxsize, "", states.in_place)
+        program = self._shared.program
+        super().__init__(program, processor, states.signature, keywords, sys.maxsize, "", states.in_place)
 
     def values(self) -> Values:
         held = self._held.copy()  # in one go, so all are from the same step

@@ -102,6 +102,8 @@ class _Reader:
         is_pick = op in ("result", "every") and "body" not in record
         inputs = tuple(_at(earlier, number, is_pick) for number in record.get("inputs", ()))
         options = {key: decode(value) for key, value in record.get("options", {}).items()}
+        if "cause" in record:
+            options["cause"] = decode(record["cause"])
         if any(node.dtype.kind == "U" for node in inputs):
             raise ModelError("text can only be an output of a graph")
         if "body" in record:

@@ -68,9 +68,10 @@ def _scatter_add(updates: Node, indices: Node, *, axis: int, shape: Shape) -> No
     return replace(body, inputs=(updates, indices), body=body)
 
 
-def _check_indices(indices: Node, *, shape: Shape, wrap: bool) -> Node:
+def _check_indices(indices: Node, *, shape: Shape, wrap: bool, cause: Any = "") -> Node:
     (size,) = as_shape(shape)
-    return indexing.check_indices(indices, size, bool(wrap))
+    message = tuple(map(str, cause)) if cause and isinstance(cause, tuple) else str(cause)
+    return indexing.check_indices(indices, size, bool(wrap), message)
 
 
 def _check_shape(x: Node, *, shape: Shape, equal: Shape, ordered: Shape, cause: str) -> Node:

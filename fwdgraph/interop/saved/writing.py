@@ -20,6 +20,7 @@ from fwdgraph.ir.sizes import FreeSize
 from fwdgraph.ir.subgraph import Subgraph, control_of, needs_of, subgraphs_of
 from fwdgraph.ops.control_primitives import EVERY
 from fwdgraph.ops.define import as_nodes
+from fwdgraph.ops.indexing import check_indices
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
 from fwdgraph.ops.size_checks import check_shape
 
@@ -39,6 +40,8 @@ def describe_graph(graph: Graph) -> tuple[Record, dict[str, Array]]:
 def version_needed(nodes: Iterable[Node]) -> int:
     """The oldest format version that holds these nodes, so that earlier releases open all that they can."""
     for node in ordered(nodes, needs_of):
+        if node.is_a(INPUT) and "categories" in node.attrs:
+            return 2
         if node.body is None:
             sizes = [*node.shape, *(x for x in node.attrs.values() if isinstance(x, FreeSize))]
             if (
@@ -105,6 +108,8 @@ class _Writer:
             record["tensor"] = self._tensor(node)
         elif is_named(node):
             record["options"] = {key: encode(value) for key, value in options_of(node).items()}
+            if node.is_a(check_indices) and node.attrs["cause"]:  # no option, so earlier releases pass it by
+                record["cause"] = encode(node.attrs["cause"])
         elif node.body is None:
             raise ModelError(f"node {node.name!r} is a {node.op}, which the file format does not have")
         else:

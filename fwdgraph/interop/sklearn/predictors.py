@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fwdgraph.errors import ModelError
-from fwdgraph.interop.sklearn.transformers import kind_of, like
+from fwdgraph.interop.sklearn.features import kind_of, like
 from fwdgraph.ir.arrays import INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ops.activations import identity, relu, softplus
@@ -33,29 +33,41 @@ def predictor_of(model: Any) -> Callable[[Node, Any], list[Node]] | None:
     return _linear_classifier if hasattr(model, "decision_function") else _linear_regressor
 
 
-def _dense(x: Node, weights: Any, bias: Any, number: int) -> Node:
-    W, b = parameter(like(x, weights), f"W{number}"), parameter(like(x, bias), f"b{number}")
-    return add_bias(x @ W, b, name=f"A{number}")
+def response_of(x: Node, model: Any, prefix: str) -> tuple[Node, bool]:
+    """A classifier's scores for a calibrator, and whether they are probabilities. `prefix` starts each name."""
+    if kind_of(model) != "MLPClassifier":
+        return _scores(x, model, prefix), False
+    return (softmax if model.out_activation_ == "softmax" else sigmoid)(_layers(x, model, prefix)), True
+
+
+def _dense(x: Node, weights: Any, bias: Any, number: int, prefix: str) -> Node:
+    W, b = parameter(like(x, weights), f"{prefix}W{number}"), parameter(like(x, bias), f"{prefix}b{number}")
+    return add_bias(x @ W, b, name=f"{prefix}A{number}")
+
+
+def _layers(x: Node, model: Any, prefix: str = "") -> Node:
+    for number, (weights, bias) in enumerate(zip(model.coefs_, model.intercepts_), 1):
+        x = _dense(x, weights, bias, number, prefix)
+        if number < len(model.coefs_):
+            x = _ACTIVATIONS[model.activation](x, name=f"{prefix}Z{number}")
+    return x
 
 
 def _network(x: Node, model: Any) -> list[Node]:
-    for number, (weights, bias) in enumerate(zip(model.coefs_, model.intercepts_), 1):
-        x = _dense(x, weights, bias, number)
-        if number < len(model.coefs_):
-            x = _ACTIVATIONS[model.activation](x, name=f"Z{number}")
+    x = _layers(x, model)
     if kind_of(model) == "MLPRegressor":
         return [_ACTIVATIONS[model.out_activation_](_column(x) if x.shape[1] == 1 else x, name="prediction")]
     if model.out_activation_ == "softmax":
-        return [_labels(x, model), softmax(x, name="probabilities")]
+        return [labels_of(x, model), softmax(x, name="probabilities")]
     return [
-        _labels(x, model),
+        labels_of(x, model),
         _both_classes(x) if not _is_multilabel(model) else sigmoid(x, name="probabilities"),
     ]
 
 
-def _scores(x: Node, model: Any) -> Node:
+def _scores(x: Node, model: Any, prefix: str = "") -> Node:
     weights = np.atleast_2d(model.coef_.toarray() if hasattr(model.coef_, "toarray") else model.coef_)
-    return _dense(x, weights.T, np.broadcast_to(model.intercept_, len(weights)), 1)
+    return _dense(x, weights.T, np.broadcast_to(model.intercept_, len(weights)), 1, prefix)
 
 
 def _linear_regressor(x: Node, model: Any) -> list[Node]:
@@ -67,7 +79,7 @@ def _linear_regressor(x: Node, model: Any) -> list[Node]:
 
 def _linear_classifier(x: Node, model: Any) -> list[Node]:
     scores = _scores(x, model)
-    labels, binary = _labels(scores, model), scores.shape[1] == 1
+    labels, binary = labels_of(scores, model), scores.shape[1] == 1
     if not hasattr(model, "predict_proba"):
         return [labels, identity(_column(scores) if binary else scores, name="scores")]
     if getattr(model, "loss", None) == "modified_huber":
@@ -95,7 +107,7 @@ def _is_multilabel(model: Any) -> bool:
     return hasattr(model, "_label_binarizer") and model._label_binarizer.y_type_ == "multilabel-indicator"
 
 
-def _labels(scores: Node, model: Any) -> Node:
+def labels_of(scores: Node, model: Any) -> Node:
     if _is_multilabel(model):
         return cast(scores > 0, INT64, name="label")
     classes = np.array(model.classes_.tolist()) if model.classes_.dtype == object else model.classes_

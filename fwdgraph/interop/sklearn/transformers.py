@@ -5,33 +5,34 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fwdgraph.errors import ModelError
+from fwdgraph.interop.sklearn.categories import imputed, one_hot_encoded, ordinal_encoded
+from fwdgraph.interop.sklearn.distributions import power_transformed, quantile_transformed
+from fwdgraph.interop.sklearn.features import Features, kind_of, like
 from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.provenance import scope
 from fwdgraph.ir.sizes import resolve
 from fwdgraph.ops.activations import identity
-from fwdgraph.ops.elementwise import add, cast, clip, equal, exp, expm1, where
-from fwdgraph.ops.formulas import is_nan
+from fwdgraph.ops.elementwise import add, clip, exp, expm1, where
 from fwdgraph.ops.indexing import take
 from fwdgraph.ops.reduction_formulas import vector_norm
-from fwdgraph.ops.slices import concatenate
 
 Steps = list[tuple[str, Any]]
-
-
-def kind_of(estimator: Any) -> str:
-    """The name of a class of scikit-learn's own. A subclass may compute anything, so it has none."""
-    return type(estimator).__name__ if type(estimator).__module__.startswith("sklearn.") else ""
+Transformer = Callable[[Features, Any], Features]
 
 
 def steps_of(name: str, estimator: Any) -> Steps:
     """The estimators inside any pipelines and searches, in order."""
-    estimator = getattr(estimator, "best_estimator_", estimator)
+    if kind_of(estimator) == "FrozenEstimator":
+        return steps_of(name, estimator.estimator)
+    if hasattr(estimator, "best_estimator_"):
+        return steps_of(name, estimator.best_estimator_)
     if kind_of(estimator) == "Pipeline":
         return [step for each in estimator.steps for step in steps_of(*each)]
     does_nothing = kind_of(estimator) == "FunctionTransformer" and estimator.func is None
@@ -54,15 +55,41 @@ def unsupported(steps: Steps) -> list[str]:
     return [type(step).__name__ for _, step in steps if kind_of(step) not in TRANSFORMERS] + inner
 
 
-def transformed(x: Node, steps: Steps) -> Node:
+def transformed(features: Features, steps: Steps) -> Features:
     for name, step in steps:
+        if kind_of(step) != "ColumnTransformer":
+            features.survey.read.update(source.at for source in features.sources if source)
         with scope(name or kind_of(step)):
-            x = TRANSFORMERS[kind_of(step)](x, step)
-    return x
+            features = TRANSFORMERS[kind_of(step)](features, step)
+    return features
 
 
-def like(x: Node, values: Any) -> Array:
-    return np.asarray(values, x.dtype)
+def _scaler(formula: Callable[[Node, Any], Node]) -> Transformer:
+    """A step that takes each feature alone, and lets NaN through."""
+
+    def transform(features: Features, step: Any) -> Features:
+        features = features.not_infinite(step) if getattr(step, "clip", False) else features
+        return features.mapped(formula(features.numbers(step).x, step))
+
+    return transform
+
+
+def _mixer(formula: Callable[[Node, Any], Node]) -> Transformer:
+    """A step that combines features, and refuses NaN."""
+
+    def transform(features: Features, step: Any) -> Features:
+        mixed = features.mixed(formula(features.numbers(step).finite(step).x, step))
+        return replace(mixed, is_sparse=features.is_sparse and kind_of(step) != "PCA")
+
+    return transform
+
+
+def _selected(features: Features, step: Any) -> Features:
+    if hasattr(step, "__sklearn_tags__"):
+        takes_nan = step.__sklearn_tags__().input_tags.allow_nan
+    else:  # before scikit-learn 1.6
+        takes_nan = step._get_tags()["allow_nan"]
+    return (features if takes_nan else features.finite(step)).taken(step.get_support(indices=True))
 
 
 def _standardized(x: Node, centre: Any, scale: Any) -> Node:
@@ -93,18 +120,6 @@ def _principal_components(x: Node, step: Any) -> Node:
     )
 
 
-def _imputed(x: Node, step: Any) -> Node:
-    fill = like(x, step.statistics_)
-    by_number = isinstance(step.missing_values, int | float | np.number) and not np.isnan(step.missing_values)
-    missing = equal(x, like(x, step.missing_values)) if by_number else is_nan(x)
-    filled = where(missing, fill, x)
-    if np.isnan(fill).any():  # columns that were empty in training are dropped
-        filled = take(filled, np.flatnonzero(~np.isnan(fill)), -1)
-    if not step.add_indicator:
-        return filled
-    return concatenate([filled, cast(take(missing, step.indicator_.features_, -1), x.dtype)], -1)
-
-
 def _polynomial(x: Node, step: Any) -> Node:
     width = resolve(x.shape[1], {})
     factors = [np.repeat(np.arange(width), powers) for powers in step.powers_]
@@ -124,33 +139,36 @@ def _positions(step: Any, columns: Any) -> Array:
     return np.asarray(np.arange(step.n_features_in_)[columns])
 
 
-def columns_read(step: Any) -> list[str | None] | None:
-    """The names that the step was fitted with, if any, with None for a column that it drops."""
-    names = getattr(step, "feature_names_in_", None)
-    if names is None or kind_of(step) != "ColumnTransformer":
-        return None if names is None else list(names)
-    read = {at for _, columns in _branches(step) for at in _positions(step, columns)}
-    return [name if at in read else None for at, name in enumerate(names)]
-
-
-def _by_column(x: Node, step: Any) -> Node:
+def _by_column(features: Features, step: Any) -> Features:
     if step.transformer_weights:
         raise ModelError("from_sklearn does not support a ColumnTransformer with transformer_weights")
-    return concatenate(
-        [transformed(take(x, _positions(step, columns), -1), part) for part, columns in _branches(step)], -1
+    first, *others = (
+        transformed(features.taken(_positions(step, columns)), part) for part, columns in _branches(step)
     )
+    return replace(first.beside(*others), is_sparse=step.sparse_output_)
 
 
-TRANSFORMERS: dict[str, Callable[[Node, Any], Node]] = {
-    "StandardScaler": lambda x, step: _standardized(x, step.mean_ if step.with_mean else None, step.scale_),
-    "RobustScaler": lambda x, step: _standardized(x, step.center_, step.scale_),
-    "MinMaxScaler": _min_max,
-    "MaxAbsScaler": _max_abs,
-    "Normalizer": _normalized,
-    "PCA": _principal_components,
-    "SimpleImputer": _imputed,
-    "PolynomialFeatures": _polynomial,
+SELECTORS = (
+    "GenericUnivariateSelect", "RFE", "RFECV", "SelectFdr", "SelectFpr", "SelectFromModel", "SelectFwe",
+    "SelectKBest", "SelectPercentile", "SequentialFeatureSelector", "VarianceThreshold",
+)  # fmt: skip
+TRANSFORMERS: dict[str, Transformer] = {
+    "StandardScaler": _scaler(
+        lambda x, step: _standardized(x, step.mean_ if step.with_mean else None, step.scale_)
+    ),
+    "RobustScaler": _scaler(lambda x, step: _standardized(x, step.center_, step.scale_)),
+    "MinMaxScaler": _scaler(_min_max),
+    "MaxAbsScaler": _scaler(_max_abs),
+    "QuantileTransformer": quantile_transformed,
+    "PowerTransformer": power_transformed,
+    "Normalizer": _mixer(_normalized),
+    "PCA": _mixer(_principal_components),
+    "PolynomialFeatures": _mixer(_polynomial),
+    "SimpleImputer": imputed,
+    "OneHotEncoder": one_hot_encoded,
+    "OrdinalEncoder": ordinal_encoded,
     "ColumnTransformer": _by_column,
+    **dict.fromkeys(SELECTORS, _selected),
 }
 
 
