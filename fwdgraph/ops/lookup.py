@@ -18,7 +18,7 @@ _SEARCH, _CHECK_COLUMNS = Op("search", Kind.COMPOSITE), Op("check_columns", Kind
 
 
 def checked_columns(x: Node, is_valid: Node, columns: Sequence[str], complaint: str) -> Node:
-    """`x`, if all of it `is_valid`. Else the run fails with the name of a column and the `complaint`."""
+    """`x`, or an error with a column's name and the `complaint`. `is_valid` is computed from `x` alone."""
     culprits = where(is_valid, 0, np.arange(1, len(columns) + 1))
     body = where(equal(check_indices(culprits, 1, wrap=False, cause=(complaint, *columns)), 0), x, 0)
     return Node(_CHECK_COLUMNS, (x,), x.shape, x.dtype, {}, body)

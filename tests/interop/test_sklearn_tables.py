@@ -127,6 +127,11 @@ IMPUTERS = [
     [
         *(on(TEXT, *steps) for steps in ENCODERS),
         *(on(TEXT[:2], imputer, OneHotEncoder(handle_unknown="ignore")) for imputer in IMPUTERS),
+        on(
+            ["city"],
+            SimpleImputer(strategy="most_frequent").set_output(transform="pandas"),
+            lenient_ordinal(encoded_missing_value=-2),
+        ),
         on(NUMBERS, QuantileTransformer(n_quantiles=30)),
         on(NUMBERS, MinMaxScaler(), QuantileTransformer(n_quantiles=90, output_distribution="normal")),
         on(NUMBERS, PowerTransformer()),
@@ -188,6 +193,15 @@ def test_every_form_of_a_table(served, engine):
         assert_same(predict(feed), model, frame, -2)
     typed = frame.assign(city=frame.city.fillna(NAN))
     assert_same(predict(typed.convert_dtypes().astype({"plan": "category"})), model, typed)
+
+
+def test_a_request_can_be_explained_and_differentiated(served):
+    model, graph = served
+    rows = pd.concat([NEW[:1]] * 2).assign(debt=[1 - 1e-5, 1 + 1e-5])
+    run = graph.with_outputs(graph.outputs[1][:, 0]).forward(rows.assign(debt=1).iloc[0].to_dict())
+    assert "check_columns" in run.explain()
+    slope = np.diff(model.predict_proba(rows)[:, 0]) / 2e-5
+    np.testing.assert_allclose(run.backward()["X"][[2, 6]], [0, *slope], atol=1e-8)
 
 
 def test_a_request_stays_in_native_code(served, monkeypatch):

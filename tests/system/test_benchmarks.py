@@ -191,6 +191,7 @@ def test_importing_the_harness_turns_telemetry_off():
         ("training", "One epoch"),
         ("training", "Jacobian"),
         ("imported", "MLPClassifier"),
+        ("imported", "Pipeline with text columns"),
         ("imported", "Traced MNIST 784-50-100-10, 2 rows"),
         ("imported", "actorcritic"),
         ("imported", "sk_pipe_strings_zipmap"),

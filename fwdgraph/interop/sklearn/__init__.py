@@ -26,7 +26,7 @@ from fwdgraph.ir.arrays import FLOAT32, FLOAT64, DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.provenance import scope
 from fwdgraph.ir.shapes import as_shape
-from fwdgraph.ops.elementwise import divide, to_dtype
+from fwdgraph.ops.elementwise import divide
 from fwdgraph.ops.leaves import input
 from fwdgraph.ops.movement import to_shape
 
@@ -49,7 +49,7 @@ def from_sklearn(estimator: Any) -> Graph:
     steps, model = chains[0]
     first, *_ = (_fitted(each) for each in (*(step for _, step in steps), model))
     names = getattr(first, "feature_names_in_", None)
-    survey = Survey(range(first.n_features_in_) if names is None else list(names))
+    survey = Survey(range(first.n_features_in_) if names is None else list(names), _dtype_of(model))
 
     def outputs(x: Node) -> list[Node]:
         return _outputs(Features(x, [Source(at) for at in range(len(survey.names))], survey), estimator)
@@ -63,7 +63,7 @@ def from_sklearn(estimator: Any) -> Graph:
     x = input(
         "X",
         shape,
-        FLOAT64 if survey.needs_float64 else _dtype_of(model),
+        FLOAT64 if survey.needs_float64 else survey.dtype,
         columns=None if names is None else [None if at in unread else name for at, name in enumerate(names)],
         categories=categories,
         open_columns=[at for at in categories if at not in survey.closed],
@@ -140,7 +140,7 @@ def _before_model(features: Features, estimator: Any) -> tuple[Features, Any]:
 
 def _for_model(features: Features, model: Any) -> Node:
     features.survey.read.update(source.at for source in features.sources if source)
-    return to_dtype(features.numbers(model).finite(model).x, _dtype_of(model))
+    return features.numbers(model).finite(model).x
 
 
 def _dtype_of(model: Any) -> DType:

@@ -53,7 +53,9 @@ def imputed(features: Features, step: Any) -> Features:
     for values in np.unique(like(x, marks).T, axis=0):
         missing = missing if np.isnan(values).all() else logical_or(missing, equal(x, values))
     kept = np.flatnonzero([not _is_nan(fill) for fill in step.statistics_])  # others were empty in training
-    filled = replace(features, x=where(missing, like(x, fills), x)).taken(kept)
+    rounded = np.asarray(fills, FLOAT32) if getattr(step, "_fill_dtype", None) == FLOAT32 else fills
+    sources = [source and source._replace(is_imputed=True) for source in features.sources]
+    filled = replace(features, x=where(missing, like(x, rounded), x), sources=sources).taken(kept)
     if not step.add_indicator or not len(step.indicator_.features_):
         return filled
     return filled.beside(features.mixed(cast(take(missing, step.indicator_.features_, -1), x.dtype)))
@@ -120,7 +122,8 @@ def _encoded(features: Features, step: Any, results: list[Any], unknown: list[An
         return where(found, entries, like(x, unknown))
     features.survey.closed.update(at for at in features.raw_columns() if at is not None)
     complaint = f"has an unknown category or NaN, and its {kind_of(step)} has handle_unknown='error'"
-    return replace(features, x=entries).checked(found, complaint).x
+    ones = replace(features, x=cast(found, x.dtype))
+    return entries * ones.checked(ones.x > 0, complaint).x
 
 
 def _keys(features: Features, step: Any, feature: int) -> list[float]:
@@ -130,6 +133,9 @@ def _keys(features: Features, step: Any, feature: int) -> list[float]:
     named = [each for each in categories if not (_is_nan(each) or type(each).__name__ == "NAType")]
     is_text = array.dtype.kind in "OUT" and all(isinstance(each, str | None) for each in named)
     if at is not None and is_text:
+        if (source := features.sources[feature]) and source.is_imputed and len(named) < len(categories):
+            categories[-1] = None  # which pandas 3 turns into NaN, where an imputer gives a DataFrame
+            named = categories
         survey.add_categories(at, named)
         return [survey.codes[at].get(each, math.nan) for each in categories]
     for each in named:

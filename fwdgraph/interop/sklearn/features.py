@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fwdgraph.errors import ModelError
-from fwdgraph.ir.arrays import Array
+from fwdgraph.ir.arrays import Array, DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ops.checks import fixed
-from fwdgraph.ops.elementwise import not_equal
+from fwdgraph.ops.elementwise import not_equal, to_dtype
 from fwdgraph.ops.indexing import take
 from fwdgraph.ops.leaves import OTHER_CATEGORY
 from fwdgraph.ops.lookup import checked_columns
@@ -34,6 +34,7 @@ class Survey:
     """What the steps ask of the input's columns, by position. A first build of the graph finds it out."""
 
     names: Sequence[str | int]
+    dtype: DType  # of the model's weights
     read: set[int] = field(default_factory=set)
     codes: dict[int, dict[str | None, int]] = field(default_factory=dict)  # of the columns that hold text
     sentinels: dict[int, list[str | None]] = field(default_factory=lambda: defaultdict(list))
@@ -54,6 +55,7 @@ class Source(NamedTuple):
 
     at: int
     is_raw: bool = True  # the feature is still that column, so it may be the code of some text
+    is_imputed: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Features:
                     f"column {self.name(feature)} is encoded as text, and {kind_of(step)} reads it as "
                     "numbers too; convert it to numbers before fitting"
                 )
-        return self
+        return replace(self, x=to_dtype(self.x, self.survey.dtype))
 
     def checked(self, is_valid: Node, complaint: str) -> Features:
         names = list(map(self.name, range(len(self.sources))))

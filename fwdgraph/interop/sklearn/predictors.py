@@ -34,7 +34,7 @@ def predictor_of(model: Any) -> Callable[[Node, Any], list[Node]] | None:
 
 
 def response_of(x: Node, model: Any, prefix: str) -> tuple[Node, bool]:
-    """A classifier's scores for a calibrator, and whether they are probabilities. `prefix` starts each name."""
+    """A classifier's scores to calibrate, and whether they are probabilities. `prefix` starts each name."""
     if kind_of(model) != "MLPClassifier":
         return _scores(x, model, prefix), False
     return (softmax if model.out_activation_ == "softmax" else sigmoid)(_layers(x, model, prefix)), True
