@@ -58,8 +58,8 @@ def is_row(given: Mapping[Any, Any], node: Node, name: str) -> bool:
     """Whether the dict for a graph's only input holds that input's columns, and not the input itself."""
     if not is_table(node) or any(isinstance(key, Node) for key in given):
         return False
-    names = node.attrs.get("columns", ())
-    return name not in given or (name in names and (len(given) > 1 or np.isscalar(given[name])))
+    has_columns = any(column in given for column in node.attrs.get("columns", ()))
+    return name not in given or (has_columns and (len(given) > 1 or np.isscalar(given[name])))
 
 
 def read_table(value: Any, node: Node, columns: Sequence[Column], what: str) -> Any:

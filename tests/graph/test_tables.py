@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import fwdgraph as fg
+from fwdgraph.cli import main
 
 
 def table(dtype="float32", **options):
@@ -30,6 +31,16 @@ def test_text_becomes_its_position_in_the_categories(engine):
         run([["u", "u"], [None, "w"], [np.nan, None]], 0), [[0, 1], [1, -1], [np.nan, -1]]
     )
     assert run({"a": None, "b": "u"}, shift=10).tolist() == [11, 11]
+
+
+def test_a_first_line_of_text_is_not_taken_for_a_header(tmp_path, capsys):
+    x = table(columns=None, categories={0: ["u", "v"], 1: ["NA", "w"]})
+    model, rows = str(fg.Graph(x * 1).save(tmp_path / "m.safetensors")), tmp_path / "x.csv"
+    rows.write_text("v,w\nNA,NA\n")
+    assert main(["run", model, str(rows)])
+    assert "pass --header or --no-header" in capsys.readouterr().err
+    assert not main(["run", model, str(rows), "--no-header", "-o", str(tmp_path / "y.npy")])
+    np.testing.assert_equal(np.load(tmp_path / "y.npy"), [[1, 1], [np.nan, 0]])
 
 
 def test_a_stream_takes_a_dict_and_keeps_no_reference():
