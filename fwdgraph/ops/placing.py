@@ -9,18 +9,18 @@ import numpy as np
 
 from fwdgraph.ir.arrays import BOOL
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.shapes import from_end, replace_axis
-from fwdgraph.ops.elementwise import stop_gradient, where
-from fwdgraph.ops.gathering import flat_positions, one_hot, scatter, scatter_nd
-from fwdgraph.ops.indexing import check_indices, scatter_add, take
-from fwdgraph.ops.counts import arange
-from fwdgraph.ops.control import while_loop
-from fwdgraph.ops.reductions import sum
+from fwdgraph.ir.shapes import from_end
 from fwdgraph.ir.sizes import Size
+from fwdgraph.ops.control import while_loop
+from fwdgraph.ops.counts import arange
+from fwdgraph.ops.elementwise import stop_gradient, where
+from fwdgraph.ops.gathering import flat_positions, one_hot, scatter_nd
+from fwdgraph.ops.indexing import check_indices, scatter_add, take
 from fwdgraph.ops.leaves import scalar
 from fwdgraph.ops.movement import broadcast_to, full_like, reshape, to_shape, transpose
 from fwdgraph.ops.padding import pad_axis
-from fwdgraph.ops.slices import concatenate, unslice
+from fwdgraph.ops.reductions import sum
+from fwdgraph.ops.slices import unslice
 
 
 def placed(x: Node, part_of: Callable[[Node], Node], values: Node, add: bool = False) -> Node:
@@ -66,8 +66,14 @@ def placed_in_turn(values: Node, targets: Node, length: Size) -> Node:
         return where(turns * at_own_place(left) >= at_own_place(turns * left), left, 0)
 
     left = while_loop(lambda left: sum(at_own_place(left) > 1) > 0, thinned, full_like(targets, 1))
-    nothing = where(abs(values) < np.inf, values - stop_gradient(values), 0)
-    return scatter_add(where(left > 0, values, nothing), targets, -1, length)
+    return scatter_add(with_gradient_of(values, where(left > 0, values, 0)), targets, -1, length)
+
+
+def with_gradient_of(x: Node, value: Node) -> Node:
+    """`value`, whose gradient goes to `x`."""
+    if x.dtype.kind != "f":
+        return value
+    return stop_gradient(value) + where(abs(x) < np.inf, x - stop_gradient(x), 0)
 
 
 def scatter_candidates(x: Node, axis: int, index: Node, src: Node, neutral: Any) -> Node:

@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.utils._pytree import tree_leaves
 
 
 class Wired(nn.Module):
@@ -179,3 +181,11 @@ def build(make):
             if tensor.is_floating_point():
                 tensor += 0.2 * torch.rand_like(tensor)
     return module.eval(), lambda rows: torch.randn(rows, *shape)
+
+
+def assert_computes(graph, module, *feeds, compiled=False):
+    expected = [each.detach().numpy() for each in tree_leaves(module(*feeds))]
+    arrays = [each.numpy() for each in tree_leaves(feeds) if torch.is_tensor(each)]
+    for found in [graph(*arrays), *([graph.compile()(*arrays)] if compiled else [])]:
+        for ours, right in zip(found if isinstance(found, tuple) else [found], expected, strict=True):
+            np.testing.assert_allclose(ours, right, rtol=1e-4, atol=2e-5, strict=True)

@@ -14,8 +14,10 @@ from fwdgraph.interop.torch.layouts import Layout, example_sizes
 from fwdgraph.interop.torch.sizes import FixedSizes, guarded
 from fwdgraph.interop.torch.source import Source
 from fwdgraph.ir.arrays import FLOAT32, Array
+from fwdgraph.ir.order import downstream
 from fwdgraph.ir.requirements import Requirement
 from fwdgraph.ir.sizes import Name
+from fwdgraph.ops.draw_keys import is_key
 
 Tensors: TypeAlias = Mapping[str, Any]
 
@@ -33,9 +35,11 @@ def checked(graph: Graph, source: Source) -> Graph:
     if wrong:
         raise ModelError(f"this {source.name} cannot be imported faithfully: on the example, {wrong}")
 
-    def is_wrong_at(changed: Mapping[str, int]) -> bool | None:
+    def is_wrong_at(changed: dict[str, int]) -> bool | None:
         try:
-            return bool(_disagreement(graph, source, varied(resized(source.example, layout, sizes | changed))))
+            return bool(
+                _disagreement(graph, source, varied(resized(source.example, layout, sizes | changed)))
+            )
         except (ModelError, ShapeError):  # the module or the graph refuses these sizes
             return None
 
@@ -74,22 +78,19 @@ def _disagreement(graph: Graph, source: Source, tensors: Tensors) -> str | None:
     expected, found = source.results(tensors), graph(dict(tensors))
     if len(expected) != len(graph.outputs):
         return f"the module gives {len(expected)} tensors, and its export {len(graph.outputs)}"
+    drawn = downstream(graph.nodes, filter(is_key, graph.nodes))  # the graph's random numbers are its own
     rounding = 2.0**-23 if any(node.dtype == FLOAT32 for node in graph.nodes) else 2.0**-44
     for at, (node, ours) in enumerate(zip(graph.outputs, found if isinstance(found, tuple) else [found])):
         ours, right = ours.squeeze(), expected[at].numpy().squeeze()  # as a module may do
         if ours.shape != right.shape:
             return f"{node.name!r} has shape {ours.shape}, and the module's {right.shape}"
-        if is_random(node) or _are_close(ours, right, rounding):
+        if node in drawn or _are_close(ours, right, rounding):
             continue
         # A result such as a tie or a small difference hangs on rounding, and so moves with its inputs.
         moved = source.results(varied(tensors, 8 * rounding))[at].numpy().squeeze()
         if not _are_close(ours, right, rounding, moved):
             return f"{node.name!r} is not the module's result"
     return None
-
-
-def is_random(node: Any) -> bool:
-    return False
 
 
 def _are_close(found: Array, right: Array, rounding: float, moved: Array | None = None) -> bool:

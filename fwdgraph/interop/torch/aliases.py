@@ -6,10 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.op import Kind
-from fwdgraph.ops.gathering import flat_positions
-from fwdgraph.ops.movement import to_shape
-from fwdgraph.ops.placing import placed
+from fwdgraph.ops.placing import placed, with_gradient_of
 
 
 class Variable:
@@ -33,7 +30,8 @@ class Variable:
 class View(Variable):
     """A tensor that shares the memory of `base`. `look` gives its value from that of the base."""
 
-    def __init__(self, value: Node, base: Variable, look: Callable[[Node], Node]) -> None:
+    def __init__(self, value: Node, base: Variable, look: Callable[[Node], Node], is_detached: bool) -> None:
+        self._is_detached = is_detached
         self._value, self._base, self._look, self._seen = value, base, look, base.read()
 
     def read(self) -> Node:
@@ -42,5 +40,9 @@ class View(Variable):
         return self._value
 
     def write(self, value: Node) -> None:
-        self._base.write(placed(self._base.read(), self._look, value))
+        old = self._base.read()
+        new = placed(old, self._look, value)
+        self._base.write(
+            with_gradient_of(old, new) if self._is_detached else new
+        )  # autograd misses the write
         self._value, self._seen = value, self._base.read()

@@ -38,17 +38,15 @@ def attributes_of(part: Any) -> dict[str, Any]:
     if is_script(part):
         held = torch._C._jit_debug_module_iterators(part._c)["named_attributes"]  # type: ignore[attr-defined]
         return {name: value for name, value in held if not isinstance(value, torch._C.ScriptModule)}
-    return {name: value for name, value in vars(part).items() if name not in _OF_PYTORCH} | {
-        **part._parameters,
-        **part._buffers,
-    }
+    plain = {name: value for name, value in vars(part).items() if name not in _OF_PYTORCH}
+    return {**plain, **part._parameters, **part._buffers}
 
 
 _OF_PYTORCH = {*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"}
 
 
 def _borrow_script(part: Any, copies: dict[int, Any], undo: ExitStack) -> None:
-    """TorchScript keeps its attributes in C++. The exporter needs its weights to be of the class Parameter."""
+    """TorchScript keeps its attributes in C++. The exporter needs its weights to be `Parameter`s."""
     weights = dict(part.named_parameters(recurse=False))
     for name, value in attributes_of(part).items():
         undo.callback(part._c.setattr, name, value)

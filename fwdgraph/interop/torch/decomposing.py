@@ -16,7 +16,9 @@ SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def unsupported(operator: Any) -> ModelError:
-    return ModelError(f"the operator {operator} is not supported; compute it outside the module, or without it")
+    return ModelError(
+        f"the operator {operator} is not supported; compute it outside the module, or without it"
+    )
 
 
 def decomposed(operator: Any, call: Call) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import logging
 import warnings
@@ -45,14 +46,37 @@ def exported(source: Source, layout: Layout) -> Any:
         for shape in layout.values()
     ]
     try:
-        with borrowed(source.module), _without_value_checks(), _with_whole_recurrent_layers():
-            with redirect_stderr(io.StringIO()):  # where the exporter prints half a graph if it fails
-                return torch.export.export(_Flat(source), (tensors,), dynamic_shapes=(free,), strict=False)
+        with (
+            borrowed(source.module),
+            _without_value_checks(),
+            _with_whole_recurrent_layers(),
+            _with_recorded_places(source.module),
+            redirect_stderr(io.StringIO()),  # where the exporter prints half a graph if it fails
+        ):
+            return torch.export.export(_Flat(source), (tensors,), dynamic_shapes=(free,), strict=False)
     except Exception as error:  # from the user's code, or from any layer of the exporter
         cause = " ".join(str(error).strip().split("\n\n")[0].split())[:300]
         if "DataDependent" in type(error).__name__:
             cause = _ADVICE_ON_VALUES
-        raise ModelError(f"PyTorch cannot export this {source.name}{line_of_error(error)}: {cause}") from error
+        raise ModelError(
+            f"PyTorch cannot export this {source.name}{line_of_error(error)}: {cause}"
+        ) from error
+
+
+@contextmanager
+def _with_recorded_places(module: Any) -> Iterator[None]:
+    """An exported module knows each call's submodule and line, which an interpreter passes on."""
+    if not isinstance(module, torch.fx.GraphModule):
+        yield
+        return
+    signature = inspect.signature(module.forward)
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        with torch.fx.traceback.preserve_node_meta():
+            return torch.fx.Interpreter(module).run(*signature.bind(*args, **kwargs).arguments.values())
+
+    with patch.dict(vars(module), forward=forward):
+        yield
 
 
 @contextmanager

@@ -44,11 +44,13 @@ def example_sizes(layout: Layout, source: Source, strict: bool = True) -> dict[s
     for name, shape in layout.items():
         for size, value in zip(shape, source.example[name].shape):
             if isinstance(size, str) and found.setdefault(size, value) != value and strict:
-                raise ShapeError(f"shapes= names {size!r} axes of {found[size]} and of {value} in the example")
+                raise ShapeError(
+                    f"shapes= names {size!r} axes of {found[size]} and of {value} in the example"
+                )
     return found
 
 
-def pinned(layout: Layout, names: Container[str], source: Source) -> Layout:
+def pinned(layout: Layout, names: Container[object], source: Source) -> Layout:
     return {
         name: tuple(own if size in names else size for size, own in zip(shape, source.example[name].shape))
         for name, shape in layout.items()

@@ -66,7 +66,9 @@ class Namer:
         if not modules:
             return None
         innermost = list(call.meta["nn_module_stack"])[-1]  # which tells two calls of one module apart
-        is_result = is_last and not any(innermost in user.meta.get("nn_module_stack", ()) for user in _users(call))
+        is_result = is_last and not any(
+            innermost in user.meta.get("nn_module_stack", ()) for user in _users(call)
+        )
         stem = modules[-1] if is_result else f"{modules[-1]}.{op}"
         candidates = (stem if number == 1 else f"{stem}_{number}" for number in count(1))
         name = next(each for each in candidates if each not in self._taken)

@@ -6,16 +6,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from fwdgraph.errors import ModelError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.torch.aliases import Variable
-from fwdgraph.interop.torch.layouts import Layout
+from fwdgraph.interop.torch.layouts import BATCH, Layout
 from fwdgraph.interop.torch.naming import Namer, own_name
 from fwdgraph.interop.torch.sizes import Sizes, guarded
 from fwdgraph.interop.torch.source import Source
 from fwdgraph.interop.torch.state import state_error
-from fwdgraph.interop.torch.table import dtype_of
-from fwdgraph.interop.torch.translator import Translator, array_of
+from fwdgraph.interop.torch.table import array_of, dtype_of
+from fwdgraph.interop.torch.translator import Translator
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.provenance import building_at
@@ -34,25 +33,26 @@ def graph_of(program: Any, source: Source, layout: Layout) -> Graph:
         if spec.kind.name == "USER_INPUT":
             (name, shape), fake = next(wanted), placeholder.meta["val"]
             shape = sizes.declare(shape, fake.shape)
-            note = None if "batch" in shape or not shape else _NOTE
+            note = None if BATCH in shape or not shape else _NOTE
             inputs.append(leaves.input(name, shape, dtype_of(fake.dtype), note=note))
             variables.append(Variable(partial(inputs.__getitem__, len(inputs) - 1)))
         else:
             name = first_names.get(own_name(spec.target), own_name(spec.target))
             tensor = program.constants.get(spec.target, program.state_dict.get(spec.target))
-            make = partial(_stored, tensor, name, spec.kind.name == "PARAMETER")
-            has_name = spec.kind.name != "CONSTANT_TENSOR" or "lifted_tensor" not in name
-            variables.append(stored.setdefault(name, Variable(make)) if has_name and name else Variable(partial(_stored, tensor, "", False)))
+            if not name or "lifted_tensor" in name:  # made in `forward`
+                variables.append(Variable(partial(_stored, tensor, "", False)))
+            else:
+                make = partial(_stored, tensor, name, spec.kind.name == "PARAMETER")
+                variables.append(stored.setdefault(name, Variable(make)))
 
     count = len(program.graph_signature.user_outputs)
     names = [f"output_{at}" for at in range(count)] if count > 1 else ["output"]
+    names = [f"{name}_" if name in layout or name in stored else name for name in names]
     translator = Translator(sizes, Namer([*layout, *stored, *names]), source.keeps_stops)
     results = [each.read() for each in translator.run(program.graph_module, variables)]
     needed = set(ordered(results))
     if kept := [name for name, x in stored.items() if x.written is not None and x.first in needed]:
         raise state_error(source, kept)
-    if taken := set(names) & {*layout, *stored}:
-        names = [f"{name}_" if name in taken else name for name in names]
     shared = {each for node in needed for each in node.inputs}
     outputs = [_as_output(x, name, x in shared or results.count(x) > 1) for x, name in zip(results, names)]
     return Graph(guarded(outputs, sizes.requirements()), inputs)

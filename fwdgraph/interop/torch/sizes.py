@@ -112,7 +112,8 @@ class Sizes:
         """The one that wins in the example, which must then win in every call."""
         winner = max(options, key=lambda size: sign * resolve(size, self._example))
         for other in options:
-            self._require(*(other, winner)[::sign])
+            low, high = (other, winner) if sign > 0 else (winner, other)
+            self._require(low, high)
         return winner
 
     def _fixed(self, expression: Any) -> Exception:
@@ -149,7 +150,7 @@ class Sizes:
         """All that the export assumed. Decompositions assume more, so this comes after them."""
         if fixed := [name for name, size in self._inputs if size.expr.is_number]:
             raise FixedSizes(fixed)
-        for name, size in self._inputs[:1]:
+        for _, size in self._inputs[:1]:  # all share one record of the guards
             for guard in size.shape_env.guards:
                 condition, line = size.shape_env.replace(guard.expr), line_of_guard(guard)
                 # PyTorch asks whether an axis is 1 long only to choose strides, as after each convolution.

@@ -5,9 +5,8 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import re
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -75,7 +74,10 @@ class Source:
     def keeps_stops(self) -> bool:
         """A module that stops every gradient is only saving time, and its graph may as well have them."""
         tracked = {name: x.detach().requires_grad_(x.is_floating_point()) for name, x in self.example.items()}
-        with borrowed(self.module), suppress(ModelError):  # some arguments, such as a loss's weights, allow none
+        with (
+            borrowed(self.module),
+            suppress(ModelError),
+        ):  # a loss's weights, say, allow none
             return any(each.requires_grad for each in self.run(tracked))
         return True
 
@@ -86,7 +88,9 @@ def _signature_of(module: Any) -> inspect.Signature:
     kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
     return inspect.Signature(
         [
-            inspect.Parameter(each.name, kind, default=each.default_value if each.has_default_value() else empty)
+            inspect.Parameter(
+                each.name, kind, default=each.default_value if each.has_default_value() else empty
+            )
             for each in module.forward.schema.arguments[1:]
         ]
     )

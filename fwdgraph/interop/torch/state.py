@@ -15,6 +15,7 @@ from fwdgraph.errors import ModelError
 from fwdgraph.interop.torch.agreement import varied
 from fwdgraph.interop.torch.borrowing import attributes_of, borrowed
 from fwdgraph.interop.torch.source import Source
+from fwdgraph.interop.torch.table import array_of
 
 
 def state_error(source: Source, names: Iterable[str]) -> ModelError:
@@ -42,7 +43,9 @@ def require_no_state(source: Source) -> None:
             return
         after = _attributes(source.module)
     before = _attributes(source.module)  # it is as it was again
-    changed = [name for name in after if name.rpartition(".")[2] != "training" and before.get(name) != after[name]]
+    changed = [
+        name for name in after if name.rpartition(".")[2] != "training" and before.get(name) != after[name]
+    ]
     raise state_error(source, changed or ["an object outside its attributes"])
 
 
@@ -57,8 +60,8 @@ def _attributes(module: Any) -> dict[str, list[Any]]:
 
 def _fingerprint(value: Any) -> Any:
     if torch.is_tensor(value):
-        return value.shape, zlib.crc32(value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy())
-    return value.tobytes() if isinstance(value, np.ndarray) else repr(value)
+        value = array_of(value)
+    return (value.shape, zlib.crc32(value.tobytes())) if isinstance(value, np.ndarray) else repr(value)
 
 
 def _are_equal(a: Any, b: Any) -> bool:

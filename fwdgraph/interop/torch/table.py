@@ -4,9 +4,9 @@
     def softmax(x: Node, axis: int, *_: Any) -> Node: ...
 
 A rule is listed under one overload or under the operator. It gets the positional arguments of the schema,
-with their defaults filled in, and the keyword arguments by name. Tensors come as nodes, and symbolic ints as
-free sizes. A parameter named `call` gets a `Call`. A rule may return NotImplemented to have the call decomposed.
-Its result is cast to the dtype that PyTorch gives.
+with their defaults filled in, and the keyword arguments by name. Tensors come as nodes, and symbolic ints
+as free sizes. A parameter named `call` gets a `Call`. A rule may return NotImplemented to have the call
+decomposed. Its result is cast to the dtype that PyTorch gives.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves
 
 from fwdgraph.errors import ModelError
 from fwdgraph.interop.torch.sizes import Sizes
-from fwdgraph.ir.arrays import DType, as_dtype
+from fwdgraph.ir.arrays import Array, DType, as_dtype
 from fwdgraph.ir.shapes import Shape
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -36,6 +36,12 @@ def dtype_of(dtype: torch.dtype) -> DType:
         advice = "; convert the module and its example with .float()" if dtype.is_floating_point else ""
         raise ModelError(f"a graph has no dtype {name}{advice}")
     return as_dtype(np.dtype(name))
+
+
+def array_of(tensor: Any) -> Array:
+    dtype_of(tensor.dtype)
+    array: Array = tensor.detach().cpu().numpy()
+    return array
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Goes through the calls of a traced module, and builds the nodes of each by its rule or its decomposition."""
+"""Builds the nodes for each call of a traced module, by its rule or by its decomposition."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch.fx.node import map_aggregate, map_arg
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_leaves
 
 from fwdgraph.errors import FwdGraphError, ModelError
 from fwdgraph.interop.torch import operators  # noqa: F401  (fills the table)
@@ -19,27 +19,24 @@ from fwdgraph.interop.torch.decomposing import SYMBOLIC, decomposed, unsupported
 from fwdgraph.interop.torch.naming import Namer, modules_of, origin_of, scope_of
 from fwdgraph.interop.torch.scalars import on_scalars
 from fwdgraph.interop.torch.sizes import Sizes
-from fwdgraph.interop.torch.table import Call, dtype_of, find_rule
-from fwdgraph.ir.arrays import Array
+from fwdgraph.interop.torch.table import Call, array_of, dtype_of, find_rule
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind, Op
+from fwdgraph.ir.order import ordered
 from fwdgraph.ir.provenance import building_at
 from fwdgraph.ir.shapes import show
 from fwdgraph.ops.control import cond
+from fwdgraph.ops.draw_keys import is_key
 from fwdgraph.ops.elementwise import stop_gradient, to_dtype
 from fwdgraph.ops.formulas import truth
 from fwdgraph.ops.leaves import constant
 from fwdgraph.ops.movement import to_shape
+from fwdgraph.ops.placing import with_gradient_of
 
 # These say where and how a result is stored, and its dtype is known anyway.
 _STORAGE_OPTIONS = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "generator")
+_ASSERTION = torch.ops.aten._assert_scalar.default
 _DETACHING = (torch.ops.aten.detach.default, torch.ops.aten.detach_.default)
-
-
-def array_of(tensor: Any) -> Array:
-    dtype_of(tensor.dtype)
-    array: Array = tensor.detach().cpu().numpy()
-    return array
 
 
 class Translator:
@@ -73,8 +70,9 @@ class Translator:
         except FwdGraphError as error:
             if isinstance(step.target, torch._ops.HigherOrderOperator) and isinstance(error, ModelError):
                 raise
-            places = [*(f" in {x!r}" for x in modules_of(step)[-1:]), f" at {origin_of(step) or ''}"]
-            raise ModelError(f"{_name_of(step.target)}{''.join(places).removesuffix(' at ')}: {error}") from error
+            module = "".join(f" in {each!r}" for each in modules_of(step)[-1:])
+            line = f" at {origin}" if (origin := origin_of(step)) else ""
+            raise ModelError(f"{_name_of(step.target)}{module}{line}: {error}") from error
 
     def _step(self, step: Any, args: Any, kwargs: Any) -> Any:
         target, result = step.target, step.meta.get("val")
@@ -89,9 +87,8 @@ class Translator:
         if not isinstance(target, torch._ops.OpOverload):
             return on_scalars(target, _read(args), result)
         fakes, named_fakes = map_arg((step.args, step.kwargs), lambda each: each.meta.get("val"))
-        if target is torch.ops.aten._assert_scalar.default:
-            if isinstance(fakes[0], torch.SymBool) and self._sizes.knows(fakes[0]):
-                self._sizes.assume(fakes[0].node.expr)
+        if target is _ASSERTION and isinstance(fakes[0], torch.SymBool) and self._sizes.knows(fakes[0]):
+            self._sizes.assume(fakes[0].node.expr)
         if result is None and not target._schema.is_mutable:  # an assertion
             return None
         namer = (lambda op: None) if self._decomposing else partial(self._namer.name, step, is_last=False)
@@ -121,8 +118,8 @@ class Translator:
             result = map_aggregate(result, _stopped)
         if not self._decomposing:
             result = self._presented(step, target, result, tree_leaves((operands, options)))
-        if writes and torch.Tag.inplace_view not in step.target.tags:
-            args[0].write(result)
+        if writes and torch.Tag.inplace_view not in step.target.tags:  # unlike squeeze_, it changes elements
+            args[0].write(with_gradient_of(operands[0], result) if stops else result)
             return args[0]
 
         def variable(at: int, value: Any, fake: Any) -> Any:
@@ -135,7 +132,7 @@ class Translator:
                 seen: Node = tree_leaves(self._nodes(target, (base, *operands[1:]), options, call))[at]
                 return _stopped(seen) if stops else seen
 
-            return View(value, args[0], look)
+            return View(value, args[0], look, is_detached=stops)
 
         if isinstance(result, list | tuple):
             return [variable(at, *pair) for at, pair in enumerate(zip(result, call.result))]
@@ -158,7 +155,9 @@ class Translator:
         if self._decomposing.count(target) > 2:  # it is defined by a primitive that is defined by it
             raise unsupported(target)
         pairs = zip(tree_leaves((args, dict(kwargs))), tree_leaves((call.args, dict(call.kwargs))))
-        inputs = [_variable(x) if torch.is_tensor(fake) else x for x, fake in pairs if isinstance(fake, SYMBOLIC)]
+        inputs = [
+            _variable(x) if torch.is_tensor(fake) else x for x, fake in pairs if isinstance(fake, SYMBOLIC)
+        ]
         self._decomposing.append(target)
         try:
             return _read(self.run(decomposed(target, call), inputs))
@@ -175,7 +174,9 @@ class Translator:
                 return x
             is_simple = all(each in operands or not each.inputs for each in x.inputs)
             if not is_simple and (rule is None or rule.is_one_node):
-                x = Node(Op(_name_of(target), Kind.COMPOSITE), operands, x.shape, x.dtype, body=x)
+                inside = ordered([x], lambda node: () if node in operands else node.inputs)
+                inputs = (*operands, *filter(is_key, inside))  # a random draw has a hidden input
+                x = Node(Op(_name_of(target), Kind.COMPOSITE), inputs, x.shape, x.dtype, body=x)
             name = self._namer.name(step, x.op)
             return x if name is None else replace(x, given_name=name)
 
@@ -238,6 +239,8 @@ def _conformed(x: Any, fake: Any, call: Call) -> Any:
         return x
     known = [pair for pair in zip(x.shape, fake.shape) if all(isinstance(size, int) for size in pair)]
     if x.ndim != fake.ndim or any(ours != theirs for ours, theirs in known):
-        raise ModelError(f"these arguments are not supported: they give {show(x.shape)} for {show(fake.shape)}")
+        raise ModelError(
+            f"these arguments are not supported: they give {show(x.shape)} for {show(fake.shape)}"
+        )
     is_view = any(_share_memory(fake, each) for each in call.args[:1])  # which also serves to look at indices
     return x if is_view else to_dtype(x, dtype_of(fake.dtype))

@@ -7,8 +7,8 @@ from typing import Any
 
 from fwdgraph.ir.arrays import INT64
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import is_nonnegative, product
 from fwdgraph.ir.shapes import from_end
+from fwdgraph.ir.sizes import is_nonnegative, product
 from fwdgraph.ops.define import Operand, composite
 from fwdgraph.ops.elementwise import cast, equal, to_float, where
 from fwdgraph.ops.formulas import is_nan
@@ -74,7 +74,7 @@ def _first_max_gradient(g: Node, y: Node, x: Node, axes: Axes) -> Node:
 
 @composite(_first_max_gradient)
 def first_max(x: Operand, axes: Axes) -> Node:
-    """As `max`, but of several largest elements the first gets the whole gradient, as in PyTorch's pooling."""
+    """As `max`, but in a tie the first element gets the whole gradient, as in PyTorch's pooling."""
     return max(x, axes)
 
 

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import fwdgraph as fg
 
+RANDOM = "random or uninitialised"
 OUT_OF_SCOPE = {
     "factorisations": r"""linalg\.(?!cross|diagonal|vecdot|multi_dot|norm|matrix_norm|vander|vector_norm).*
         cholesky.* lu lu_.* qr geqrf ormqr svd.* pca_lowrank pinverse triangular_solve logdet matrix_exp
@@ -26,11 +27,10 @@ OUT_OF_SCOPE = {
     "complex": r"complex polar view_as_complex cdouble cfloat chalf",
     "special functions": r"""special\..* i0 igammac? (mv)?lgamma.* digamma polygamma.* erfinv
         signal\.windows\.kaiser""",
-    "nothing to compare: random or uninitialised": r"""cauchy exponential geometric log_normal normal.* uniform
-        rand.* multinomial bernoulli .*dropout(.d)? .*with_train .*rrelu .*fractional_max.* .*empty.* resize_.*""",
-    "nothing to run: no tensor result, or for GPUs": r"item equal allclose broadcast_shapes jiterator.* .*triton.*",
+    RANDOM: r"""cauchy exponential geometric log_normal normal.* uniform rand.* multinomial bernoulli
+        .*dropout(.d)? .*with_train .*rrelu .*fractional_max.* .*empty.* resize_.*""",
+    "no tensor result, or for GPUs": r"item equal allclose broadcast_shapes jiterator.* .*triton.*",
 }
-NO_TENSOR = "nothing to run: no tensor argument"
 
 
 class Sample(torch.nn.Module):
@@ -77,8 +77,8 @@ def reason_to_leave_out(operator, sample):
         if order == "nuc" or (order in (2, -2) and of_matrices):
             return "factorisations"
     if sample.kwargs.get("dropout_p") or ("multi_head" in operator.name and any(0 < x < 1 for x in options)):
-        return "nothing to compare: random or uninitialised"
-    return None if any(map(torch.is_tensor, leaves)) else NO_TENSOR
+        return RANDOM
+    return None if any(map(torch.is_tensor, leaves)) else "no tensor argument"
 
 
 def outcome(operator, sample, fixed=False):
@@ -120,7 +120,9 @@ def gradients(module, tensors, has_any, upstream=None):
     terms = [(y * g).sum() for y, g in zip(results, upstream) if g is not None]
     if terms:
         sum(terms).backward()
-    expected = {at: torch.zeros_like(x) + x.grad.to_dense() for at, x in enumerate(leaves) if x.grad is not None}
+    expected = {
+        at: torch.zeros_like(x) + x.grad.to_dense() for at, x in enumerate(leaves) if x.grad is not None
+    }
     return upstream, expected
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from fwdgraph.interop.torch.table import rule, rules
+from fwdgraph.interop.torch.table import rules
 from fwdgraph.ir.node import Node
 from fwdgraph.ops import activation_formulas as formulas
 from fwdgraph.ops.activations import elu, gelu, leaky_relu, log_softmax, relu, silu, softplus
@@ -55,5 +55,9 @@ def _along(function: Callable[[Node, int], Node], x: Node, axis: int, *_: Any) -
     return function(x, axis) if x.ndim else function(x[None], 0)[0]
 
 
-_SOFTMAXES = {"softmax.int _softmax": softmax, "log_softmax.int _log_softmax": log_softmax, "_safe_softmax": softmax_or_zeros}
+_SOFTMAXES = {
+    "softmax.int _softmax": softmax,
+    "log_softmax.int _log_softmax": log_softmax,
+    "_safe_softmax": softmax_or_zeros,
+}
 rules({names: partial(_along, function) for names, function in _SOFTMAXES.items()}, promotes=True)

@@ -5,9 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import torch
 
-from fwdgraph.errors import ModelError
 from fwdgraph.interop.torch.operators.elementwise import as_value
 from fwdgraph.interop.torch.table import Call, rule, rules
 from fwdgraph.ir.arrays import FLOAT64
@@ -34,7 +32,8 @@ rules(
         "full full_like fill copy": lambda _, value, *rest, call, **options: _filled(value, call),
         "new_full": lambda x, size, value, *, call, **options: _filled(value, call),
         "scalar_tensor": lambda value, *, call: _filled(value, call),
-        "clone contiguous alias detach detach_ lift_fresh lift_fresh_copy resolve_conj resolve_neg": lambda x: x,
+        "clone contiguous alias lift_fresh lift_fresh_copy resolve_conj resolve_neg": lambda x: x,
+        "detach detach_": lambda x: x,  # the translator knows whether gradients are to stop
         "item _local_scalar_dense": lambda x: stop_gradient(to_shape(x, ())),
     }
 )
@@ -58,10 +57,3 @@ def evenly_spaced(*ends: Any, call: Call) -> Node:
 @rule("prims.iota")
 def iota(length: Any, *, start: Any, step: int, **options: Any) -> Node:
     return arange(length) * step + start  # type: ignore[no-any-return]
-
-
-@rule("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
-def dropout(x: Node, rate: float, is_training: bool) -> Node:
-    if is_training and rate:
-        raise ModelError("it acts in evaluation mode too; pass training=self.training, or export after .eval()")
-    return x

@@ -19,7 +19,9 @@ from fwdgraph.ops.float_parts import float_parts, next_float
 from fwdgraph.ops.formulas import ceil, is_nan, logical_not, truth
 from fwdgraph.ops.ndarray.ufuncs import UFUNCS
 
-_SAME_NAME = "exp expm1 log log1p log2 log10 exp2 sqrt sin cos tan sinh cosh tanh erf erfc sign maximum minimum"
+_SAME_NAME = (
+    "exp expm1 log log1p log2 log10 exp2 sqrt sin cos tan sinh cosh tanh erf erfc sign maximum minimum"
+)
 _INVERSES = "sin cos tan tan2 sinh cosh tanh"
 
 
@@ -44,7 +46,9 @@ def _floor_divided(a: Node, b: Node) -> Node:
         return elementwise.floor_divide(a, b)
     # 1 // 0.1 is 9, though 1 / 0.1 rounds to 10.
     exact = rint((a - formulas.remainder(a, b)) / b)
-    return where(equal(b, 0), floor(a / b), where(equal(abs(b), math.inf), where(a * b < 0, -1, 0 * a), exact))
+    return where(
+        equal(b, 0), floor(a / b), where(equal(abs(b), math.inf), where(a * b < 0, -1, 0 * a), exact)
+    )
 
 
 rules({name: UFUNCS[name] for name in _SAME_NAME.split()}, promotes=True)
@@ -81,7 +85,12 @@ rules(
     },
     promotes=True,
 )
-rules({name: UFUNCS[name] for name in "isnan isinf isfinite logical_and logical_or logical_xor".split()})
+rules(
+    {
+        name: UFUNCS[name]
+        for name in ["isnan", "isinf", "isfinite", "logical_and", "logical_or", "logical_xor"]
+    }
+)
 rules({"logical_not": logical_not})
 
 
@@ -145,7 +154,9 @@ def as_value(value: Any, dtype: Any) -> Node:
 
 
 def _compare(function: Callable[..., Node], a: Any, b: Any, *, call: Call) -> Node:
-    numbers = [x if torch.is_tensor(x) else 0.0 if isinstance(x, float | torch.SymFloat) else 0 for x in call.args]
+    numbers = [
+        x if torch.is_tensor(x) else 0.0 if isinstance(x, float | torch.SymFloat) else 0 for x in call.args
+    ]
     dtype = dtype_of(torch.result_type(*numbers))
     return function(*(to_dtype(x, dtype) if isinstance(x, Node) else x for x in (a, b)))
 

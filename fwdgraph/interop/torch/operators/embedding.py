@@ -26,14 +26,15 @@ def embedding(table: Node, indices: Node, padding: int, scales_gradient: bool, *
 @rule("embedding_bag")
 def embedding_bag(table: Node, indices: Node, offsets: Node, *options: Any) -> list[Node | None]:
     """The sum, mean or maximum of the rows from each offset to the next."""
-    scales_gradient, mode, _, weights, has_last_offset, padding = (*options, None)[:6]
+    scales_gradient, mode, _, weights, has_last_offset = options[:5]
+    padding = options[5] if options[5:] else None
     rows = embedding(table, indices, -1, scales_gradient)
     rows = rows if weights is None else rows * weights[:, None]
-    bags = offsets.shape[0] - has_last_offset
+    bags = offsets.shape[0] - has_last_offset  # one more takes what belongs to none
     bag = sum(offsets <= arange(indices.shape[0])[:, None], 1) - 1
     if padding is not None:
         bag = where(equal(indices, padding % table.shape[0]), bags, bag)
-    bag = check_indices(bag, bags + 1, wrap=False, cause="the first offset must be 0")  # the last is for the rest
+    bag = check_indices(bag, bags + 1, wrap=False, cause="the first offset must be 0")
     sizes = scatter_add(full_like(bag, 1), bag, -1, bags + 1)[:-1, None]
     if mode == 2:
         own = equal(bag, arange(bags)[:, None])[..., None]

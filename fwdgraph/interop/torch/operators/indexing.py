@@ -10,18 +10,17 @@ from fwdgraph.interop.torch.table import Call, rule, rules
 from fwdgraph.ir.arrays import INT64
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import replace_axis
+from fwdgraph.ir.sizes import product
 from fwdgraph.ops import gathering, reductions
 from fwdgraph.ops.cumulative import prod
-from fwdgraph.ops.elementwise import clip, minimum, equal, floor_divide, maximum, stop_gradient, where
-from fwdgraph.ops.indexing import check_indices, scatter_add, take, take_checked
+from fwdgraph.ops.define import as_nodes
+from fwdgraph.ops.elementwise import clip, equal, floor_divide, maximum, minimum, stop_gradient, where
+from fwdgraph.ops.formulas import logical_not, truth
+from fwdgraph.ops.indexing import check_indices, scatter_add, take
 from fwdgraph.ops.movement import broadcast_to, full_like, reshape, to_shape
 from fwdgraph.ops.placing import placed, scatter_candidates
-from fwdgraph.ops.define import as_nodes
-from fwdgraph.ops.formulas import logical_not, truth
-from fwdgraph.ir.sizes import product
 from fwdgraph.ops.running import running_sum
 from fwdgraph.ops.slices import concatenate
-from fwdgraph.ops.subscripts import index_along
 
 
 def with_an_axis(x: Node) -> Node:
@@ -56,7 +55,8 @@ def index_put(x: Node, indices: list[Node | None], values: Node, add: bool) -> N
     values = as_value(values, x.dtype)
     given = [(axis, each) for axis, each in enumerate(indices) if each is not None]
     if any(each.dtype.name in ("bool", "uint8") for _, each in given):
-        (axis, mask), later = given[0], x.ndim - given[0][0] - given[0][1].ndim
+        axis, mask = given[0]
+        later = x.ndim - axis - mask.ndim
         if len(given) > 1 or any(size != 1 for size in values.shape[: max(0, values.ndim - later)]):
             raise ModelError("a mask can only select elements that all get one value; use torch.where")
         values = to_shape(values, values.shape[max(0, values.ndim - later) :])
@@ -85,7 +85,9 @@ def scatter_reduce(x: Node, axis: int, index: Node, src: Any, reduce: str, inclu
         return x
     shape, x, index, src = x.shape, with_an_axis(x), with_an_axis(index), as_value(src, x.dtype)
     hits = gathering.scatter_add(broadcast_to(0, x.shape), axis, index, as_value(1, INT64))
-    neutral = {"prod": 1, "amax": reductions.lowest(x.dtype), "amin": reductions.highest(x.dtype)}.get(reduce, 0)
+    neutral = {"prod": 1, "amax": reductions.lowest(x.dtype), "amin": reductions.highest(x.dtype)}.get(
+        reduce, 0
+    )
     start = x if include_self else where(hits > 0, full_like(x, neutral), x)
     if reduce in ("sum", "mean"):
         result = gathering.scatter_add(start, axis, index, src)
@@ -93,7 +95,9 @@ def scatter_reduce(x: Node, axis: int, index: Node, src: Any, reduce: str, inclu
             counts = as_value(maximum(hits + int(include_self), 1), x.dtype)
             result = result / counts if x.dtype.kind == "f" else floor_divide(result, counts)
     else:
-        terms = concatenate([start[..., None], scatter_candidates(x, axis, index, src, x.dtype.type(neutral))], -1)
+        terms = concatenate(
+            [start[..., None], scatter_candidates(x, axis, index, src, x.dtype.type(neutral))], -1
+        )
         combine = {"prod": prod, "amax": reductions.max, "amin": reductions.min}[reduce]
         result = combine(terms, (-1,), False)  # type: ignore[operator]
     return to_shape(result, shape)
@@ -161,7 +165,9 @@ rules(
     {
         "scatter_add": lambda x, axis, index, src: scatter_reduce(x, axis, index, src, "sum"),
         "take": lambda x, index: take(x, index),
-        "put": lambda x, index, src, add: placed(x, lambda xs: take(xs, index), reshape(src, index.shape), add),
+        "put": lambda x, index, src, add: placed(
+            x, lambda xs: take(xs, index), reshape(src, index.shape), add
+        ),
         "bucketize": lambda x, edges, **options: searchsorted(edges, x, **options),
     }
 )

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from fwdgraph.errors import ModelError
-from fwdgraph.interop.torch.table import Call, rule, rules
+from fwdgraph.interop.torch.table import rule, rules
 from fwdgraph.ir.node import Node
 from fwdgraph.ops import layers
 from fwdgraph.ops.layers.normalization import affine, per_channel, standardized
@@ -54,8 +53,14 @@ rules(
         "layer_norm": lambda x, *options: layers.layer_norm(x, *options[:4]),
         "group_norm": lambda x, *options: layers.group_norm(x, *options[:4]),
         "rms_norm": layers.rms_norm,
-        "grid_sampler grid_sampler_2d grid_sampler_3d": lambda x, grid, mode, padding, corners: layers.grid_sample(
-            x, grid, ("bilinear", "nearest", "bicubic")[mode], ("zeros", "border", "reflection")[padding], corners
+        "grid_sampler grid_sampler_2d grid_sampler_3d": lambda x, grid, mode, padding, corners: (
+            layers.grid_sample(
+                x,
+                grid,
+                ("bilinear", "nearest", "bicubic")[mode],
+                ("zeros", "border", "reflection")[padding],
+                corners,
+            )
         ),
     }
 )

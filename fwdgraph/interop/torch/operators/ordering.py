@@ -9,13 +9,13 @@ from fwdgraph.interop.torch.operators.indexing import with_an_axis
 from fwdgraph.interop.torch.table import Call, rule, rules
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import from_end
-from fwdgraph.ops.elementwise import equal, maximum, stop_gradient, to_dtype, where
+from fwdgraph.ops.elementwise import equal, maximum, stop_gradient, where
 from fwdgraph.ops.formulas import is_nan
 from fwdgraph.ops.gathering import gather, positions
 from fwdgraph.ops.movement import reshape, to_shape
+from fwdgraph.ops.padding import pad_axis
 from fwdgraph.ops.reductions import argmax, lowest, max, sum
 from fwdgraph.ops.running import running
-from fwdgraph.ops.padding import pad_axis
 from fwdgraph.ops.sorting import argsort, topk
 from fwdgraph.ops.subscripts import sliced
 

@@ -8,15 +8,14 @@ from typing import Any
 from fwdgraph.interop.torch.operators.layers import with_batch
 from fwdgraph.interop.torch.table import Call, rules
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.shapes import Shape
+from fwdgraph.ir.sizes import product
 from fwdgraph.ops.gathering import flat_positions
+from fwdgraph.ops.indexing import check_indices
 from fwdgraph.ops.layers import pooling
 from fwdgraph.ops.layers.adaptive_pooling import adaptive_average_pool, adaptive_max_pool
 from fwdgraph.ops.layers.windows import sweeps
 from fwdgraph.ops.movement import broadcast_to, reshape
 from fwdgraph.ops.placing import placed_in_turn
-from fwdgraph.ops.indexing import check_indices
-from fwdgraph.ir.sizes import product
 
 
 def _largest(x: Node, kernel: Any, stride: Any, *options: Any) -> Node:
@@ -34,8 +33,9 @@ def _largest_and_places(rank: int, *arguments: Any) -> list[Node]:
     return [with_batch(function, rank, *arguments) for function in (_largest, _places_of_largest)]
 
 
-def _average(x: Node, kernel: Any, stride: Any, padding: Any, ceil: bool, *options: Any) -> Node:
-    counts_padding, divisor = (*options, None)[:2]
+def _average(
+    x: Node, kernel: Any, stride: Any, padding: Any, ceil: bool, counts_padding: bool, divisor: Any = None
+) -> Node:
     if x.ndim == 4 and divisor is None:
         return pooling.avg_pool2d(x, kernel, stride or kernel, padding, ceil, counts_padding)
     moves = sweeps(x, kernel, stride or kernel, padding, 1, ceil)

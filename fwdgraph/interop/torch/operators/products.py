@@ -11,9 +11,10 @@ from fwdgraph.interop.torch.table import Call, rule, rules
 from fwdgraph.ir.node import Node
 from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.core import add_bias, matmul
-from fwdgraph.ops.layers.attention import attention, masked, repeat_heads
-from fwdgraph.ops.movement import swap_last_axes, transpose
 from fwdgraph.ops.elementwise import to_dtype
+from fwdgraph.ops.layers.attention import attention
+from fwdgraph.ops.movement import swap_last_axes, transpose
+from fwdgraph.ops.ndarray import arranging, products
 from fwdgraph.ops.reduction_formulas import any_norm
 
 rules({"matmul mm bmm mv dot vdot": matmul})
@@ -34,13 +35,13 @@ def addmm(bias: Node, x: Node, weight: Node, beta: float = 1, alpha: float = 1, 
 
 @rule("addbmm")
 def addbmm(start: Node, a: Node, b: Node, beta: float = 1, alpha: float = 1) -> Node:
-    products = matmul(a, b).sum(0) * alpha
-    return products + start * beta if beta else products
+    total = matmul(a, b).sum(0) * alpha
+    return total + start * beta if beta else total
 
 
 @rule("bilinear")
 def bilinear(a: Node, b: Node, weight: Node, bias: Node | None) -> Any:
-    product = np.einsum("...i,oij,...j->...o", a, weight, b)  # type: ignore[call-overload]
+    product = products.FUNCTIONS[np.einsum]("...i,oij,...j->...o", a, weight, b)
     return product if bias is None else product + bias
 
 
@@ -60,7 +61,10 @@ def attend(
     if 0 in (*query.shape, *key.shape):
         return query @ swap_last_axes(key) @ value
     if enable_gqa:
-        key, value = (np.repeat(x, fixed(query.shape[-3]) // fixed(x.shape[-3]), -3) for x in (key, value))  # type: ignore[call-overload]
+        key, value = (
+            arranging.FUNCTIONS[np.repeat](x, fixed(query.shape[-3]) // fixed(x.shape[-3]), -3)
+            for x in (key, value)
+        )
     if isinstance(scale, Node):
         query, scale = query * to_dtype(scale, query.dtype), 1
     return attention(query, key, value, mask, is_causal=is_causal, scale=scale)

@@ -14,18 +14,17 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import from_end
 from fwdgraph.ops import reductions
 from fwdgraph.ops.cumulative import prod
-from fwdgraph.ops.elementwise import equal, maximum, minimum, multiply, to_dtype, where
-from fwdgraph.ops.formulas import is_nan
+from fwdgraph.ops.elementwise import maximum, minimum, multiply, where
+from fwdgraph.ops.formulas import is_nan, logical_not
 from fwdgraph.ops.gathering import gather, positions
-from fwdgraph.ops.movement import reshape, to_shape
+from fwdgraph.ops.layers.pooling import first_max
+from fwdgraph.ops.movement import to_shape
 from fwdgraph.ops.ndarray.maths import FUNCTIONS
 from fwdgraph.ops.ndarray.ufuncs import UFUNCS
-from fwdgraph.ops.reduction_formulas import argmin, log_sum_exp, any_norm
+from fwdgraph.ops.reduction_formulas import any_norm, argmin, log_sum_exp
 from fwdgraph.ops.reductions import Axes, argmax, lowest
-from fwdgraph.ops.subscripts import index_along
-from fwdgraph.ops.formulas import logical_not
-from fwdgraph.ops.layers.pooling import first_max
 from fwdgraph.ops.running import running, running_sum
+from fwdgraph.ops.subscripts import index_along
 
 Reduction = Callable[[Node, Axes, bool], Node]
 
@@ -50,7 +49,9 @@ def _product(x: Node, axes: Axes, keepdims: bool) -> Node:
 
 
 def _of_truths(function: Any) -> Any:
-    return lambda x, dim=None, keepdim=False: x != 0 if dim == [] else _reduce(_numpy(function), x, dim, keepdim)
+    return lambda x, dim=None, keepdim=False: (
+        x != 0 if dim == [] else _reduce(_numpy(function), x, dim, keepdim)
+    )
 
 
 _REDUCTIONS: dict[str, Reduction] = {
@@ -75,7 +76,9 @@ def _with_mean(function: Any, x: Node, dim: Any = None, **options: Any) -> list[
 
 
 rules({"var.correction": partial(_spread, np.var), "std.correction": partial(_spread, np.std)})
-rules({"var_mean.correction": partial(_with_mean, np.var), "std_mean.correction": partial(_with_mean, np.std)})
+rules(
+    {"var_mean.correction": partial(_with_mean, np.var), "std_mean.correction": partial(_with_mean, np.std)}
+)
 
 
 @rule("linalg_vector_norm", promotes=True)

@@ -8,24 +8,25 @@ from typing import Any
 import numpy as np
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 
+from fwdgraph.errors import ModelError
 from fwdgraph.interop.torch.table import Call, rule, rules
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import from_end
 from fwdgraph.ir.sizes import Size, is_nonnegative
 from fwdgraph.ops import padding
+from fwdgraph.ops.define import as_nodes
 from fwdgraph.ops.gathering import positions, triangle
 from fwdgraph.ops.indexing import check_indices, take
-from fwdgraph.ops.define import as_nodes
-from fwdgraph.errors import ModelError
 from fwdgraph.ops.movement import broadcast_to, reshape, tile, to_shape, transpose
 from fwdgraph.ops.ndarray.arranging import FUNCTIONS
 from fwdgraph.ops.placing import placed
-from fwdgraph.ops.size_checks import provided
 from fwdgraph.ops.slices import concatenate, patches, strided_slice
 from fwdgraph.ops.subscripts import index_along
 
 
-@rule("view.default", "view_as", "reshape", "reshape_as", "_unsafe_view", "_reshape_alias", "flatten", "ravel")
+@rule(
+    "view.default", "view_as", "reshape", "reshape_as", "_unsafe_view", "_reshape_alias", "flatten", "ravel"
+)
 @rule("unflatten", "squeeze", "unsqueeze", "prims.split_dim", "prims.collapse_view", "prims.squeeze")
 def reshaped(x: Node, *_: Any, call: Call) -> Node:
     return to_shape(x, call.shape)
