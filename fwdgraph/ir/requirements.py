@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from fwdgraph.ir.node import Node
 
 
-class TooShortError(ShapeError, OutOfRangeError):
-    """Such as for `x[3]` of two rows, which is an index out of range too."""
-
-
 class UnfitSizeError(ShapeError, FeedError):
     """The sizes of a call do not fit an op, which is a fault of its feeds."""
+
+
+class TooShortError(UnfitSizeError, OutOfRangeError):
+    """Such as for `x[3]` of two rows, which is an index out of range too."""
 
 
 class Requirement(NamedTuple):
@@ -37,7 +37,7 @@ class Requirement(NamedTuple):
         low, high = resolve(self.low, sizes), resolve(self.high, sizes)
         if low > high or (self.exact and low != high):
             names = dict.fromkeys(free_names([self.low, self.high]))
-            raise (ShapeError if self.exact else TooShortError)(
+            raise (UnfitSizeError if self.exact else TooShortError)(
                 f"{self}, but {' and '.join(f'{name} = {sizes[name]}' for name in names)}"
             )
 
