@@ -7,7 +7,7 @@ from typing import Any
 
 from fwdgraph.ir.node import Node
 from fwdgraph.ops.elementwise import equal, exp, log, sqrt, to_float, where
-from fwdgraph.ops.formulas import logical_not
+from fwdgraph.ops.formulas import is_nan, logical_not
 from fwdgraph.ops.movement import broadcast_to, to_shape
 from fwdgraph.ops.reductions import Axes, argmax, highest, lowest, max, min, reduced_shape, sum
 
@@ -58,12 +58,15 @@ def log_sum_exp(x: Node, axes: Axes, keepdims: bool) -> Node:
 
 def any_norm(x: Node, order: float, axes: Axes, keepdims: bool) -> Node:
     """The norm of any order, even 0 or a negative one. As in PyTorch, no gradient passes at a 0."""
-    if order in (1, 2) or (order == math.inf and 0 not in x.shape):
+    if order in (1, 2):
         return vector_norm(x, order, axes, keepdims)
     if order == 0:
         return sum(x != 0, axes, keepdims)
     if abs(order) == math.inf:
-        return (max_or_lowest if order > 0 else min_or_highest)(abs(x), axes, keepdims)
+        extreme = (max_or_lowest if order > 0 else min_or_highest)(
+            where(is_nan(x), 0, abs(x)), axes, keepdims
+        )
+        return where(sum(is_nan(x), axes, keepdims) > 0, math.nan, extreme)
     powers = sum(_power_of_size(abs(x), order), axes, keepdims)
     return _power_of_size(powers, 1 / order)
 

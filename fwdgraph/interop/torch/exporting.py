@@ -31,10 +31,20 @@ class _Flat(torch.nn.Module):
 
     def __init__(self, source: Source) -> None:
         super().__init__()
-        self.module, self.call = source.module, source.call
+        self._imported, self.call = source.module, source.call
 
     def forward(self, tensors: list[Any]) -> list[Any]:
-        return self.call(tensors)
+        with _DataAsDetach():
+            return self.call(tensors)
+
+
+class _DataAsDetach(torch.overrides.TorchFunctionMode):
+    """The exporter loses track of `x.data`, which means the same as `x.detach()`."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__self__", None) is not torch.Tensor.data:
+            return func(*args, **(kwargs or {}))
+        return args[0].detach() if func.__name__ == "__get__" else args[0].detach().copy_(args[1])
 
 
 def exported(source: Source, layout: Layout) -> Any:

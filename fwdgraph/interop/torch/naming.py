@@ -18,8 +18,8 @@ _LIBRARIES = tuple(os.path.dirname(each.__file__ or "") + os.sep for each in (to
 
 
 def own_name(path: str) -> str:
-    """A name in the exported module as it is in the user's, which the former holds as `module`."""
-    return path.partition(".")[2]
+    """A name in the exported module as it is in the user's, which the former holds as `_imported`."""
+    return path.removeprefix("_imported").removeprefix(".")
 
 
 def modules_of(call: Any) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch.fx.node import map_aggregate, map_arg
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from fwdgraph.errors import FwdGraphError, ModelError
 from fwdgraph.interop.torch import operators  # noqa: F401  (fills the table)
@@ -134,9 +134,9 @@ class Translator:
 
             return View(value, args[0], look, is_detached=stops)
 
-        if isinstance(result, list | tuple):
-            return [variable(at, *pair) for at, pair in enumerate(zip(result, call.result))]
-        return variable(0, result, call.result)
+        values, tree = tree_flatten(result)
+        pairs = enumerate(zip(values, tree_leaves(call.result)))
+        return tree_unflatten([variable(at, *pair) for at, pair in pairs], tree)
 
     def _nodes(self, target: Any, args: Any, kwargs: Any, call: Call) -> Any:
         rule, result = find_rule(target), NotImplemented

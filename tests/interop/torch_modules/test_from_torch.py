@@ -23,15 +23,15 @@ def of(function):
 
 
 def assert_slopes(graph, module, x):
-    """The gradient at the input, for the first output, on both engines."""
+    """The gradient at the input on both engines."""
     x = x.clone().requires_grad_()
-    y = torch.utils._pytree.tree_leaves(module(x))[0]
+    y = module(x)
     upstream = torch.linspace(1, 2, y.numel()).reshape(y.shape)
     y.backward(upstream)
-    weights = fg.input("weights", graph.outputs[0].shape)
-    slope = fg.Graph(fg.grad(graph.outputs[0], graph.inputs[0], weights), [graph.inputs[0], weights])
+    fixed = fg.input("x", x.shape)
+    slope = fg.Graph(fg.grad(graph(fixed), fixed, upstream.numpy()))
     for engine in (slope, slope.compile()):
-        np.testing.assert_allclose(engine(x.detach(), upstream), x.grad, rtol=1e-4, atol=1e-6)
+        np.testing.assert_allclose(engine(x.detach()), x.grad, rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize("make", models.MODELS)
@@ -43,8 +43,9 @@ def test_one_example_row_gives_a_free_batch_and_the_modules_own_parameters(make)
     assert graph.inputs[0].shape[0] == "batch" and graph.outputs[0].name == "output"
 
     x = draw(3)
-    module(x).sin().sum().backward()
-    grads = fg.Graph(fg.sum(fg.sin(graph.outputs[0]))).forward(x.numpy()).backward()
+    module(x.requires_grad_()).sin().sum().backward()
+    grads = fg.Graph(fg.sum(fg.sin(graph.outputs[0]))).forward(x.detach()).backward()
+    np.testing.assert_allclose(grads[graph.inputs[0]], 0 if x.grad is None else x.grad, rtol=1e-3, atol=1e-4)
     assert set(graph.parameters) == set(dict(module.named_parameters()))
     for name, weight in module.named_parameters():
         np.testing.assert_allclose(grads[name], weight.grad, rtol=1e-3, atol=1e-4, err_msg=name)
@@ -153,7 +154,7 @@ def test_transposed_convolutions(size, options):
 @pytest.mark.parametrize(
     ("module", "example", "shapes", "message"),
     [
-        (of(lambda x: torch.fft.rfft(x).real), torch.ones(2, 4), None, r"fft_rfft at .*test_from_torch.py:"),
+        (of(lambda x: torch.fft.rfft(x).real), torch.ones(2, 4), None, r"fft_rfft at .*py:.* not supported"),
         (of(lambda x: x[x > 0]), torch.ones(2, 4), None, "shape depends on the values"),
         (of(lambda x: "done"), torch.ones(2, 4), None, "returns no tensor"),
         (nn.Linear(3, 1).bfloat16(), torch.ones(2, 3).bfloat16(), None, r"with \.float\(\)"),
@@ -348,7 +349,7 @@ def test_torchscript_modules_and_exported_programs():
 def _writes(x):
     y = x * 2
     row, column = y[0], y.t()[1]
-    y[:, 1:].mul_(3).relu_()
+    y[:, 1:].mul_(3).neg_()
     column += 1
     y.view(-1)[::2] -= x.sum()
     y.diagonal().zero_()
@@ -362,7 +363,9 @@ def _straight_through(x):
     y.data.round_()
     with torch.no_grad():
         z.clamp_(-1, 1)
-    return y + z
+    w = x * 4
+    w.data = w.data.sign()
+    return y + z + w
 
 
 @pytest.mark.parametrize(
@@ -396,7 +399,7 @@ def test_extreme_values_keep_their_accuracy(dtype):
             [*parts, *x.frexp(), x.nextafter(-x), torch.hypot(x, x * 1e30), x.logsumexp(1, True)], 1
         )
 
-    x = torch.tensor([[-80], [100], [1e-8], [1], [0], [-0.5]], dtype=dtype)
+    x = torch.tensor([[-80], [80.5], [1e-8], [1], [0], [-0.5]], dtype=dtype)
     found = fg.from_torch(of(function), torch.ones(2, 1, dtype=dtype))(x)
     np.testing.assert_allclose(found, function(x), rtol=40 * torch.finfo(dtype).eps, strict=True)
 

@@ -5,6 +5,7 @@ from fwdgraph.interop.torch.operators import (  # noqa: F401
     creation,
     elementwise,
     embedding,
+    grouping,
     indexing,
     layers,
     ordering,

@@ -55,7 +55,7 @@ def _along(function: Callable[[Node, int], Node], x: Node, axis: int, *_: Any) -
     return function(x, axis) if x.ndim else function(x[None], 0)[0]
 
 
-_SOFTMAXES = {
+_SOFTMAXES: dict[str, Any] = {
     "softmax.int _softmax": softmax,
     "log_softmax.int _log_softmax": log_softmax,
     "_safe_softmax": softmax_or_zeros,

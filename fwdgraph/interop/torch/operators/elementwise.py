@@ -112,7 +112,7 @@ def power(a: Any, b: Any) -> Node:
 
 
 @rule("xlogy", promotes=True)
-def xlogy(a: Any, b: Any) -> Node:
+def xlogy(a: Any, b: Any) -> Any:
     a, b = as_nodes([a, b])
     return a * log(where(equal(a, 0) * ((b <= 0) + equal(b, math.inf)), 1, b))
 
@@ -154,7 +154,7 @@ def as_value(value: Any, dtype: Any) -> Node:
 
 
 def _compare(function: Callable[..., Node], a: Any, b: Any, *, call: Call) -> Node:
-    numbers = [
+    numbers: list[Any] = [
         x if torch.is_tensor(x) else 0.0 if isinstance(x, float | torch.SymFloat) else 0 for x in call.args
     ]
     dtype = dtype_of(torch.result_type(*numbers))

@@ -14,7 +14,7 @@ from fwdgraph.ir.sizes import product
 from fwdgraph.ops import gathering, reductions
 from fwdgraph.ops.cumulative import prod
 from fwdgraph.ops.define import as_nodes
-from fwdgraph.ops.elementwise import clip, equal, floor_divide, maximum, minimum, stop_gradient, where
+from fwdgraph.ops.elementwise import floor_divide, maximum, minimum, where
 from fwdgraph.ops.formulas import logical_not, truth
 from fwdgraph.ops.indexing import check_indices, scatter_add, take
 from fwdgraph.ops.movement import broadcast_to, full_like, reshape, to_shape
@@ -114,16 +114,6 @@ def index_reduce(x: Node, axis: int, index: Node, src: Node, reduce: str, includ
 def index_fill(x: Node, axis: int, index: Node, value: Any) -> Node:
     before = [None] * (axis % max(x.ndim, 1))
     return to_shape(index_put(with_an_axis(x), [*before, index], value, False), x.shape)
-
-
-@rule("histc")
-def histogram(x: Node, bins: int, low: Any, high: Any) -> Node:
-    x = stop_gradient(reshape(x, -1))
-    if low == high:  # the range of the data, which is widened if that is one number
-        low, high = (reductions.min(x), reductions.max(x)) if 0 not in x.shape else as_nodes([x.sum()] * 2)
-        low, high = (where(equal(low, high), end + side, end) for end, side in ((low, -1), (high, 1)))
-    places = clip(as_value((x - low) * bins / (high - low), INT64), 0, bins - 1)
-    return scatter_add(as_value((x >= low) * (x <= high), INT64), places, -1, bins)
 
 
 @rule("nonzero_static")

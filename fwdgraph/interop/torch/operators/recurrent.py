@@ -31,14 +31,9 @@ def _stacked(layer: Any, x: Node, initial: Any, weights: list[Node], *options: A
             at = len(last)
             own: list[Node | None] = [*weights[at * count : (at + 1) * count]]
             own[2:2] = [] if has_biases else [None, None]
+            name = call.name(f"l{at // directions}" + "_reverse" * is_reversed)
             steps = flipped(x, time) if is_reversed else x
-            y, state = layer(
-                steps,
-                *own,
-                *(each[at] for each in initial),
-                batch_first=batch_first,
-                name=call.name(f"l{at // directions}{'_reverse' * is_reversed}"),
-            )
+            y, state = layer(steps, *own, *(each[at] for each in initial), batch_first=batch_first, name=name)
             outputs.append(flipped(y, time) if is_reversed else y)
             last.append(state if isinstance(state, tuple) else (state,))
         x = concatenate(outputs, -1) if is_bidirectional else outputs[0]
