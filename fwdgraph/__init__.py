@@ -85,6 +85,7 @@ _ON_FIRST_USE = {
     "compare": "inspect.compare",
     "trace": "interop.trace",
     "load": "interop.files",
+    "from_keras": "interop.keras",
     "from_onnx": "interop.onnx",
     "from_sklearn": "interop.sklearn",
     "from_torch": "interop.torch",
@@ -94,6 +95,7 @@ _ON_FIRST_USE = {
 if TYPE_CHECKING:
     from fwdgraph.inspect.compare import compare
     from fwdgraph.interop.files import load
+    from fwdgraph.interop.keras import from_keras
     from fwdgraph.interop.numba import to_numba
     from fwdgraph.interop.onnx import from_onnx
     from fwdgraph.interop.sklearn import from_sklearn
@@ -124,6 +126,7 @@ __all__ = [
     "transpose", "where",
 ]  # fmt: skip
 __all__ += ["arange"]
+__all__ += ["from_keras"]
 __all__ += activations.__all__
 __all__ += control.__all__
 __all__ += core.__all__

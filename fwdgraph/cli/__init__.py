@@ -146,14 +146,14 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, function: Any, purpose: str, fed: bool = True) -> argparse.ArgumentParser:
         each = commands.add_parser(name, help=purpose, description=purpose)
         each.set_defaults(command=function)
-        each.add_argument("model", type=Path, metavar="MODEL", help="a .onnx or .safetensors file")
+        each.add_argument("model", type=Path, metavar="MODEL", help="a .onnx, .keras, .h5 or .safetensors file")
         each.add_argument(
             "--shape",
             type=_named_shape,
             action="append",
             default=[],
             metavar="NAME=SIZES",
-            help="pin or free the sizes of an input of an ONNX model, as in x=batch,32",
+            help="pin or free the sizes of an input of an ONNX or Keras model, as in x=batch,32",
         )
         if fed:
             files = (

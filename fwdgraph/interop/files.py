@@ -12,10 +12,14 @@ from fwdgraph.files import replacing
 from fwdgraph.graph.graph import Graph
 from fwdgraph.interop import saved
 
+_KERAS = (".keras", ".h5", ".hdf5")
+
 
 def save(graph: Graph, path: str | os.PathLike[str]) -> Path:
     file = _model_file(path)
     try:
+        if file.suffix.lower() in _KERAS:
+            raise ModelError("Keras files are only read; a graph is saved as .safetensors or .onnx")
         if file.suffix.lower() == ".onnx":
             from fwdgraph.interop.onnx_export import to_onnx
 
@@ -30,12 +34,16 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> Path:
 
 
 def load(path: str | os.PathLike[str], shapes: Mapping[str, Any] | None = None) -> Graph:
-    """The graph in a .safetensors or .onnx file. `shapes` pins or frees the input sizes of an ONNX model."""
+    """The graph in a .safetensors, .onnx, .keras or .h5 file. `shapes` pins or frees an import's input sizes."""
     file = _model_file(path)
     if file.suffix.lower() == ".onnx":
         from fwdgraph.interop.onnx import from_onnx
 
         return from_onnx(file, shapes=shapes)
+    if file.suffix.lower() in _KERAS:
+        from fwdgraph.interop.keras import from_keras_file
+
+        return from_keras_file(file, shapes)
     if shapes:
         raise ModelError(f"cannot load {file} with other shapes: those of a saved graph are part of it")
     try:
@@ -48,8 +56,9 @@ def _model_file(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise DTypeError(f"expected the path of a model file, got {type(path).__name__}")
     file = Path(path).expanduser()
-    if file.suffix.lower() not in (".safetensors", ".onnx"):
+    if file.suffix.lower() not in (".safetensors", ".onnx", *_KERAS):
         raise ModelError(
-            f"cannot tell the format of {str(path)!r}; a model file ends in .safetensors or .onnx"
+            f"cannot tell the format of {str(path)!r}; a model file ends in .safetensors or .onnx, "
+            "or in .keras or .h5 if it is from Keras"
         )
     return file

@@ -1,0 +1,129 @@
+"""Which array is which weight. Keras stores them by position, in another order in each of three places."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fwdgraph.errors import ModelError
+from fwdgraph.interop.keras.description import MODELS, Layer
+from fwdgraph.interop.keras.rules import RULES
+from fwdgraph.ir.arrays import Array
+
+_STATISTICS = re.compile(r"moving_.*|renorm_.*|mean|variance|count")
+_CELLS = ("SimpleRNN", "GRU", "LSTM")
+
+
+class Weight(NamedTuple):
+    value: Array
+    trains: bool
+
+
+Slot = tuple[Layer, str]
+Weights = dict[Slot, Weight]
+
+
+def _names(layer: Layer) -> list[str]:
+    return RULES[layer.kind].weight_names(layer.options) if layer.kind in RULES else []
+
+
+def _slots(layer: Layer) -> list[Slot]:
+    return [(part, name) for part in layer.walk() for name in _names(part)]
+
+
+def _trainable(layer: Layer) -> list[Slot]:
+    """As `layer.trainable_weights`. In Keras 3, a frozen model inside it does not overrule its own layers."""
+    if not layer.is_trainable:
+        return []
+    if layer.parts and layer.version < (3,):
+        return list(dict.fromkeys(slot for part in layer.parts.values() for slot in _trainable(part)))
+    return [(part, name) for part, name in _slots(layer) if part.is_trainable and not _STATISTICS.fullmatch(name)]
+
+
+def _require_count(layer: Layer, expected: int, found: int) -> None:
+    if expected != found:
+        raise ModelError(f"the layer {layer.name!r} ({layer.kind}) needs {expected} weights, but has {found}")
+
+
+def _marked(root: Layer, arrays: Mapping[Slot, Array]) -> Weights:
+    trainable = set(_trainable(root))
+    return {slot: Weight(array, slot in trainable) for slot, array in arrays.items()}
+
+
+def weights_in_memory(root: Layer, model: Any) -> Weights:
+    trainable = set(map(id, model.trainable_weights))
+    weights: Weights = {}
+    by_object: dict[int, Layer] = {}
+
+    def visit(layer: Layer, source: Any) -> Layer:
+        if by_object.setdefault(id(source), layer) is not layer:  # it is shared, which JSON does not say
+            return by_object[id(source)]
+        if type(source).__module__.partition(".")[0] not in ("keras", "tf_keras"):
+            raise ModelError(f"the layer {layer.name!r} is a class of your own, and not Keras's {layer.kind}")
+        for key, part in layer.parts.items():
+            if not part.is_op and part.kind != "InputLayer":
+                layer.parts[key] = visit(part, source.get_layer(key) if layer.kind in MODELS else getattr(source, key))
+        if not layer.parts:
+            _require_count(layer, len(_names(layer)), len(source.weights))
+            for slot, variable in zip(_slots(layer), source.weights):
+                weights[slot] = Weight(np.array(variable.numpy()), id(variable) in trainable)
+        return layer
+
+    visit(root, model)
+    return weights
+
+
+def weights_in_h5(root: Layer, stored: Callable[[str], Sequence[tuple[str, Array]]]) -> Weights:
+    """Each of the model's own layers has one list of named arrays, with the trainable ones first."""
+    arrays: dict[Slot, Array] = {}
+    for key, layer in root.parts.items():
+        slots = list(dict.fromkeys([*_trainable(layer), *_slots(layer)]))
+        found = stored(key)
+        _require_count(layer, len(slots), len(found))
+        for (part, name), (path, array) in zip(slots, found):
+            stored_name = path.rpartition("/")[2].partition(":")[0]
+            if stored_name != name and stored_name in _names(part):
+                raise ModelError(f"the weights of the layer {part.name!r} are out of order; save it as .keras")
+            arrays[part, name] = array
+    return _marked(root, arrays)
+
+
+def weights_in_archive(root: Layer, stored: Mapping[str, Callable[[], Array]]) -> Weights:
+    """A weight has a path such as layers/dense_1/vars/0, where dense_1 is the second layer of that class."""
+    readers = {_standard(path): read for path, read in stored.items()}
+    counts = Counter(path.rpartition("vars/")[0] for path in readers)
+    arrays: dict[Slot, Array] = {}
+    for layer, folder in _folders(root, "", set()):
+        taken: Counter[str] = Counter()
+        for name in _names(layer):
+            projection = name.rpartition("/")[0].removeprefix("attention_")
+            inner = f"{projection}_dense/" if projection else "cell/" if layer.kind in _CELLS else ""
+            if read := readers.get(f"{folder}{inner}vars/{taken[folder + inner]}"):
+                arrays[layer, name] = read()
+            taken[folder + inner] += 1
+        _require_count(layer, taken.total(), sum(counts[each] for each in {folder, *taken}))
+    return _marked(root, arrays)
+
+
+def _standard(path: str) -> str:
+    """Paths differ between releases, and some on Windows have backslashes."""
+    parts = [part.lstrip("_") for part in re.split(r"[/\\]", path)]
+    return "/".join("layers" if part == "layer_checkpoint_dependencies" else part for part in parts)
+
+
+def _folders(layer: Layer, folder: str, seen: set[Layer]) -> Iterator[tuple[Layer, str]]:
+    """A shared layer is stored where it is first met. Only Keras 3 counts it in the other places too."""
+    seen.add(layer)
+    yield layer, folder
+    counts: Counter[str] = Counter()
+    for key, part in layer.parts.items():
+        if layer.kind in MODELS:
+            name = re.sub("([a-z])([A-Z])", r"\1_\2", re.sub("(.)([A-Z][a-z]+)", r"\1_\2", part.kind)).lower()
+            key = f"layers/{name}_{counts[name]}" if counts[name] else f"layers/{name}"
+            counts[name] += part not in seen or layer.version >= (3,)
+        if part not in seen:
+            yield from _folders(part, f"{folder}{key}/", seen)
