@@ -146,7 +146,9 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, function: Any, purpose: str, fed: bool = True) -> argparse.ArgumentParser:
         each = commands.add_parser(name, help=purpose, description=purpose)
         each.set_defaults(command=function)
-        each.add_argument("model", type=Path, metavar="MODEL", help="a .onnx, .keras, .h5 or .safetensors file")
+        each.add_argument(
+            "model", type=Path, metavar="MODEL", help="a .onnx, .keras, .h5 or .safetensors file"
+        )
         each.add_argument(
             "--shape",
             type=_named_shape,

@@ -34,7 +34,7 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> Path:
 
 
 def load(path: str | os.PathLike[str], shapes: Mapping[str, Any] | None = None) -> Graph:
-    """The graph in a .safetensors, .onnx, .keras or .h5 file. `shapes` pins or frees an import's input sizes."""
+    """The graph in a .safetensors, .onnx, .keras or .h5 file. `shapes` pins or frees the input sizes."""
     file = _model_file(path)
     if file.suffix.lower() == ".onnx":
         from fwdgraph.interop.onnx import from_onnx

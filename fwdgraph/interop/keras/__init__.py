@@ -20,7 +20,7 @@ _PACKAGES = ("keras", "tf_keras")
 
 
 def from_keras(model: Any, shapes: Mapping[str, Any] | None = None) -> Graph:
-    """A Sequential or functional model of Keras 2 or 3, as it predicts. `shapes` pins or frees input sizes."""
+    """A Sequential or functional model of Keras 2 or 3, as it predicts. `shapes` pins or frees sizes."""
     packages = [each.__module__.partition(".")[0] for each in type(model).__mro__ if each.__name__ == "Model"]
     if not packages or packages[-1] not in _PACKAGES:
         raise DTypeError(

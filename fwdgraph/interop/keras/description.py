@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fwdgraph.errors import ModelError
+from fwdgraph.interop.keras.releases import Release
 
 MODELS = ("Sequential", "Functional")
 _OWN_MODULE = re.compile(r"(tf_)?keras(\..*)?")
@@ -34,7 +35,7 @@ class Layer:
     kind: str  # the name of its class. An op such as x + y is "ops.Add" in Keras 3, and "tf.math.add" in 2
     name: str
     options: dict[str, Any]
-    version: tuple[int, ...]  # of the Keras that described it
+    release: Release
     is_custom: bool = False
     parts: dict[str, Layer] = field(default_factory=dict)  # a model's by name, a wrapper's by attribute
     calls: dict[str, list[Arguments]] = field(default_factory=dict)  # of a functional model's parts
@@ -58,27 +59,28 @@ class Layer:
 
 
 def described(config: dict[str, Any], keras_version: str) -> Layer:
-    version = tuple(map(int, re.findall(r"\d+", keras_version)[:2]))
-    if not (2,) <= version < (4,):
+    release = Release(*map(int, re.findall(r"\d+", keras_version)[:3]))
+    if release.major not in (2, 3):
         raise ModelError(f"it is from Keras {keras_version}, and only Keras 2 and 3 are read")
-    return _layer(config, version, {})
+    return _layer(config, release, {})
 
 
-def _layer(entry: dict[str, Any], version: tuple[int, ...], shared: dict[int, Layer]) -> Layer:
+def _layer(entry: dict[str, Any], release: Release, shared: dict[int, Layer]) -> Layer:
     if entry.get("shared_object_id") in shared:  # one layer in several nested models
         return shared[entry["shared_object_id"]]
     config = entry["config"]
-    options = {"layers": config} if isinstance(config, list) else dict(config)  # a list until Keras 2.2
+    # The config of a Sequential was a list until Keras 2.2.
+    options: dict[str, Any] = {"layers": config} if isinstance(config, list) else dict(config)
     inner = {key: options.pop(key) for key in ("layers", "layer", "backward_layer") if options.get(key)}
-    kind = _kind(entry["class_name"], options, inner, version)
-    layer = Layer(kind, str(options.get("name", "model")), _decoded(options), version)
+    kind = _kind(entry["class_name"], options, inner, release)
+    layer = Layer(kind, str(options.get("name", "model")), _decoded(options), release)
     layer.is_custom = not _OWN_MODULE.fullmatch(entry.get("module", "keras") or "")
     if layer.is_custom:
         return layer
 
     if kind in MODELS:
         for each in inner.get("layers", []):
-            part = _layer(each, version, shared)
+            part = _layer(each, release, shared)
             name = each.get("name", part.name)
             if layer.parts.setdefault(name, part) is not part:
                 raise ModelError(f"two layers are named {name!r}")
@@ -89,22 +91,27 @@ def _layer(entry: dict[str, Any], version: tuple[int, ...], shared: dict[int, La
     elif kind == "Bidirectional":
         forward = {**inner["layer"], "shared_object_id": None}
         turned = {**forward["config"], "go_backwards": not forward["config"].get("go_backwards")}
-        layer.parts["forward_layer"] = _layer(forward, version, shared)
+        layer.parts["forward_layer"] = _layer(forward, release, shared)
         backward = inner.get("backward_layer", {**forward, "config": turned})
-        layer.parts["backward_layer"] = _layer(backward, version, shared)
+        layer.parts["backward_layer"] = _layer(backward, release, shared)
     elif kind == "TimeDistributed":
-        layer.parts["layer"] = _layer(inner["layer"], version, shared)
+        layer.parts["layer"] = _layer(inner["layer"], release, shared)
     if entry.get("shared_object_id") is not None:
         shared[entry["shared_object_id"]] = layer
     return layer
 
 
-def _kind(class_name: str, options: dict[str, Any], inner: dict[str, Any], version: tuple[int, ...]) -> str:
+def _kind(class_name: str, options: dict[str, Any], inner: dict[str, Any], release: Release) -> str:
     if class_name in ("TFOpLambda", "SlicingOpLambda"):
         return f"tf.{options.pop('function')}"
+    if class_name == "GroupQueryAttention":
+        return "GroupedQueryAttention"
     if class_name == "Model" and "layers" in inner:
         return "Functional"
-    is_layer = version < (3,) or "trainable" in options or class_name in ("InputLayer", *MODELS)
+    # A layer and an op may share a class name. A layer says whether it trains, unless it is a dropout.
+    is_layer = (
+        release.major == 2 or {"trainable", "rate"} & options.keys() or class_name in ("InputLayer", *MODELS)
+    )
     return str(class_name) if is_layer else f"ops.{class_name}"
 
 

@@ -1,8 +1,7 @@
-"""From the tree of layers to nodes: each call of a layer is a call of its rule, within a scope of its name."""
+"""From the tree of layers to nodes: a call of a layer is a call of its rule, in a scope of its name."""
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -21,13 +20,10 @@ from fwdgraph.ir.provenance import current_scope, scope
 from fwdgraph.ir.shapes import show
 from fwdgraph.ops.activations import identity
 from fwdgraph.ops.elementwise import to_dtype
+from fwdgraph.ops.formulas import truth
 from fwdgraph.ops.leaves import CONSTANT, PARAMETER
 
 _MOST_CALLS = 20_000  # models that each call the next one twice ask for any number in a few bytes
-# Options that cannot change a prediction. Any other that is set must be read by the rule.
-_IDLE_OPTIONS = re.compile(
-    r".*_(initializer|regularizer|constraint)|.*dropout|name|trainable|dtype|seed|batch_input_shape|input_dim"
-)
 
 
 class _Misfit(ModelError):
@@ -48,6 +44,11 @@ def graph_of(root: Layer, weights: Weights, shapes: Mapping[str, Any] | None) ->
                 raise ModelError(f"{misfit}{inputs.hint()}") from misfit.__cause__
 
 
+def _trains_by_default(layer: Layer) -> bool:
+    """Keras 3 records training=True for its layers on images, and overrules that when it predicts."""
+    return layer.release.major == 3 and layer.kind.startswith(("Random", "Resizing"))
+
+
 class Importer:
     def __init__(self, weights: Weights) -> None:
         self._weights, self._calls = weights, 0
@@ -59,7 +60,9 @@ class Importer:
         outputs = self._model(root, inputs)
         keys = linked(root.options.get("output_layers"))
         if isinstance(keys, dict) and len(keys) == len(outputs):
-            outputs = [x if key in self._names else identity(x, name=key) for key, x in zip(sorted(keys), outputs)]
+            outputs = [
+                x if key in self._names else identity(x, name=key) for key, x in zip(sorted(keys), outputs)
+            ]
         return Graph(outputs, inputs)
 
     def weight(self, layer: Layer, name: str) -> Node | None:
@@ -78,7 +81,7 @@ class Importer:
         with scope(label):
             path = "/".join(current_scope.get())
             try:
-                if named.pop("training", None):
+                if named.pop("training", None) and not _trains_by_default(layer):
                     raise ModelError("it is called with training=True, and only prediction is imported")
                 if layer.kind in MODELS:
                     results = self._nested(layer, *arguments, **named)
@@ -87,9 +90,13 @@ class Importer:
             except (ValueError, TypeError, LookupError) as error:
                 if error.__dict__.get("is_placed"):
                     raise
-                raise self._placed(error, f"the layer {path!r} ({layer.kind})", [*arguments, named]) from error
+                raise self._placed(
+                    error, f"the layer {path!r} ({layer.kind})", [*arguments, named]
+                ) from error
             name = self._unique(path)
-            return [self._named(x, self._unique(f"{name}.{at}") if at else name) for at, x in enumerate(results)]
+            return [
+                self._named(x, self._unique(f"{name}.{at}") if at else name) for at, x in enumerate(results)
+            ]
 
     def _placed(self, error: Exception, place: str, arguments: list[Any]) -> ModelError:
         operands = [x for x in flattened(arguments) if isinstance(x, Node)]
@@ -119,20 +126,20 @@ class Importer:
         return [Masked(x, self.masks.get(x)) for x in self._model(model, nodes)]
 
     def _by_rule(self, layer: Layer, arguments: list[Any], named: dict[str, Any]) -> list[Masked]:
-        rule = RULES[layer.kind]
-        use = Use(layer, self, named.pop("mask", None))
-        if all(mask is None for mask in flattened(use.mask)):
-            use.mask = mapped(lambda x: self.masks.get(x) if isinstance(x, Node) else None, (arguments or [*named.values()])[0])
+        rule, mask = RULES[layer.kind], named.pop("mask", None)
+        if all(each is None for each in flattened(mask)):
+            first = [*arguments, *named.values()][0]
+            mask = mapped(lambda x: self.masks.get(x) if isinstance(x, Node) else None, first)
+        use = Use(layer, self, mapped(lambda x: x if x is None else truth(x), mask), rule.conditions)
 
         def operand(x: Any) -> Any:
-            converts = isinstance(x, Node) and not layer.is_op and (x.dtype.kind == "f" or not rule.takes_integers)
-            return self._converted(x, use.dtype) if converts else x
+            if not isinstance(x, Node) or layer.is_op or (rule.takes_integers and x.dtype.kind != "f"):
+                return x
+            return self._converted(x, use.dtype)
 
-        results = rule.build(use, *mapped(operand, arguments), **mapped(operand, named))
-        use.ignore(" ".join(re.findall(r"\w+", " ".join(re.findall(r"\?\S+", rule.weights)))))
-        for option, value in layer.options.items():
-            if option not in use.read and not _IDLE_OPTIONS.fullmatch(option) and value not in (None, False):
-                raise ModelError(f"the option {option}={value!r} is not supported")
+        named = {key: x if key.endswith("mask") else mapped(operand, x) for key, x in named.items()}
+        results = rule.build(use, *mapped(operand, arguments), **named)
+        use.require_all_read()
         mask = use.mask if rule.keeps_mask else None
         return [x if isinstance(x, Masked) else Masked(x, mask) for x in flattened(results)]
 

@@ -10,7 +10,7 @@ from fwdgraph.errors import DTypeError, ModelError, ShapeError
 from fwdgraph.interop.keras.description import Layer, flattened, linked, number_type
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import Shape, as_shape, show
-from fwdgraph.ir.sizes import Name, free_names
+from fwdgraph.ir.sizes import free_names
 from fwdgraph.ops.leaves import input
 
 
@@ -31,13 +31,15 @@ class Inputs:
             raise DTypeError(f"shapes= maps names to shapes; the inputs are {names}")
         self._dtypes = {name: number_type(x.options.get("dtype")) for name, x in zip(names, layers)}
         self._shapes = {name: _declared(model, layer, name) for name, layer in zip(names, layers)}
-        self._open = free_names(size for shape in self._shapes.values() for size in shape[1:])
+        self._unchosen = free_names(size for shape in self._shapes.values() for size in shape[1:])
         for name, given in (asked or {}).items():
             if name not in names:
                 raise ModelError(f"shapes= names {name!r}, but the inputs are {names}")
             declared, shape = self._shapes[name], as_shape(given)
             if declared and len(shape) != len(declared):
-                raise ShapeError(f"input {name!r} has shape {show(declared)}, but shapes= gives {show(shape)}")
+                raise ShapeError(
+                    f"input {name!r} has shape {show(declared)}, but shapes= gives {show(shape)}"
+                )
             for other, sizes in self._shapes.items():  # the inputs share their batch
                 if other not in (asked or {}) and sizes[:1] == declared[:1]:
                     self._shapes[other] = (*shape[:1], *sizes[1:])
@@ -49,16 +51,17 @@ class Inputs:
         return [input(name, shape, self._dtypes[name]) for name, shape in self._shapes.items()]
 
     def equate(self, operands: list[Node]) -> bool:
-        """Settle one free size that differs between the operands of a layer on the same axis, if there is one."""
+        """Give one name to two free sizes that the operands of a layer have on the same axis, if any."""
         for a, b in combinations(operands, 2):
-            for pair in reversed(list(zip(a.shape, b.shape))):
-                first, second = (free_names([size]) or [size] for size in pair)
-                for (old, *_), (new, *_) in ((second, first), (first, second)):
-                    is_new = isinstance(new, Name) and new not in ("batch", old)
-                    if old in self._open and is_new:
-                        for name, shape in self._shapes.items():
-                            self._shapes[name] = tuple(new if size == old else size for size in shape)
-                        return True
+            for pair in reversed(list(zip(a.shape[1:], b.shape[1:]))):
+                names = free_names(pair)
+                if len(names) == 2 and (unchosen := [name for name in self._unchosen if name in names]):
+                    old = unchosen[-1]  # the name of the earlier input, or the user's, stays
+                    new = next(name for name in names if name != old)
+                    for name, shape in self._shapes.items():
+                        self._shapes[name] = tuple(new if size == old else size for size in shape)
+                    self._unchosen.remove(old)
+                    return True
         return False
 
     def hint(self) -> str:
@@ -68,7 +71,12 @@ class Inputs:
 
 def _declared(model: Layer, layer: Layer, name: str) -> Shape:
     options = layer.options
-    sizes = options.get("batch_shape") or options.get("batch_input_shape") or model.options["build_input_shape"]
+    sizes = (
+        options.get("batch_shape") or options.get("batch_input_shape") or model.options["build_input_shape"]
+    )
     return as_shape(
-        [(f"{name}_{axis}" if axis else "batch") if size is None else size for axis, size in enumerate(sizes or ())]
+        [
+            (f"{name}_{axis}" if axis else "batch") if size is None else size
+            for axis, size in enumerate(sizes or ())
+        ]
     )

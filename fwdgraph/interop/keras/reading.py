@@ -39,11 +39,15 @@ def _read_archive(stream: BinaryIO) -> tuple[Layer, Weights]:
                 raise ModelError(f"the archive has no {name}; write it with model.save('model.keras')")
             info = archive.getinfo(name)
             if info.file_size > limit or info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise ModelError(f"{name} is compressed too much to unpack safely; zip it without compression")
+                raise ModelError(
+                    f"{name} is compressed too much to unpack safely; zip it without compression"
+                )
             with archive.open(info) as content:
                 return content.read(info.file_size)
 
-        root = described(json.loads(member("config.json")), json.loads(member("metadata.json"))["keras_version"])
+        root = described(
+            json.loads(member("config.json")), json.loads(member("metadata.json"))["keras_version"]
+        )
         require_supported(root)
         content = io.BytesIO(member("model.weights.h5"))
     with h5py.File(content, "r") as file:
@@ -55,8 +59,8 @@ def _read_h5(stream: BinaryIO) -> tuple[Layer, Weights]:
     with h5py.File(stream, "r") as file:
         if "model_config" not in file.attrs:
             raise ModelError(
-                "it holds weights or other data, but no model. Build the model in Keras, call its load_weights, "
-                "and then use fg.from_keras(model) or model.save('model.keras')"
+                "it holds weights or other data, but no model. Build the model in Keras, call its "
+                "load_weights, and then use fg.from_keras(model) or model.save('model.keras')"
             )
         root = described(json.loads(_text(file.attrs["model_config"])), _text(file.attrs["keras_version"]))
         require_supported(root)
@@ -66,7 +70,9 @@ def _read_h5(stream: BinaryIO) -> tuple[Layer, Weights]:
             folder = f"model_weights/{layer}"
             attrs = store.groups[folder].attrs if folder in store.groups else {}
             # A long list is cut into weight_names0, weight_names1 and so on.
-            keys = sorted((key for key in attrs if key.startswith("weight_names")), key=lambda key: (len(key), key))
+            keys = sorted(
+                (key for key in attrs if key.startswith("weight_names")), key=lambda key: (len(key), key)
+            )
             names = [_text(name) for key in keys for name in attrs[key]]
             return [(name, store.array(f"{folder}/{name}")) for name in names]
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from fwdgraph.errors import ModelError
 from fwdgraph.interop.keras.description import Layer, number_type
+from fwdgraph.interop.keras.releases import Release
 from fwdgraph.ir.arrays import DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import Shape, show
@@ -15,6 +17,10 @@ from fwdgraph.ops.elementwise import to_dtype
 
 F = TypeVar("F", bound=Callable[..., Any])
 _REQUIRED = object()
+# Options that cannot change a prediction. Any other that is set must be read by the rule.
+_IDLE_OPTIONS = re.compile(
+    r".*_(initializer|regularizer|constraint)|.*dropout|name|trainable|dtype|seed|batch_input_shape|input_dim"
+)
 
 
 class Masked(NamedTuple):
@@ -30,9 +36,16 @@ class Rule(NamedTuple):
     keeps_mask: bool
     takes_integers: bool
 
+    @property
+    def conditions(self) -> set[str]:
+        """The options that say which weights there are."""
+        return set(re.findall(r"[?&]!?(\w+)", self.weights))
+
     def weight_names(self, options: Mapping[str, Any]) -> list[str]:
         pairs = [each.partition("?")[::2] for each in self.weights.split()]
-        return [name for name, condition in pairs if all(_holds(each, options) for each in condition.split("&"))]
+        return [
+            name for name, condition in pairs if all(_holds(each, options) for each in condition.split("&"))
+        ]
 
 
 def _holds(condition: str, options: Mapping[str, Any]) -> bool:
@@ -45,7 +58,9 @@ def _holds(condition: str, options: Mapping[str, Any]) -> bool:
 RULES: dict[str, Rule] = {}
 
 
-def rule(kinds: str, weights: str = "", keeps_mask: bool = False, takes_integers: bool = False) -> Callable[[F], F]:
+def rule(
+    kinds: str, weights: str = "", keeps_mask: bool = False, takes_integers: bool = False
+) -> Callable[[F], F]:
     """Enter a function for these classes, where "Conv#D" stands for Conv1D, Conv2D and Conv3D.
 
     `weights` names them in Keras's order. "bias?use_bias" exists if that option is set, and a condition may
@@ -72,12 +87,12 @@ class Context(Protocol):
 
 @dataclass
 class Use:
-    """One call of a layer, as its rule sees it. It notes the options that are read, so that none is missed."""
+    """One call of a layer, as its rule sees it. It notes which options are read, to miss none."""
 
     layer: Layer
     context: Context
     mask: Any  # of the first argument, or a list if that is one
-    read: set[str] = field(default_factory=set)
+    read: set[str]
 
     def __getitem__(self, option: str) -> Any:
         return self.get(option, _REQUIRED)
@@ -91,18 +106,23 @@ class Use:
     def ignore(self, options: str) -> None:
         self.read.update(options.split())
 
+    def require_all_read(self) -> None:
+        for option, value in self.layer.options.items():
+            is_set = value is not None and value is not False
+            if is_set and option not in self.read and not _IDLE_OPTIONS.fullmatch(option):
+                raise ModelError(f"the option {option}={value!r} is not supported")
+
     @property
     def kind(self) -> str:
         return self.layer.kind
 
     @property
     def is_keras_2(self) -> bool:
-        return self.layer.version < (3,)
+        return self.layer.release.major == 2
 
     @property
-    def wrappers_keep_masks(self) -> bool:
-        """Whether Bidirectional and TimeDistributed hand a mask on."""
-        return self.layer.version < (3, 16)
+    def release(self) -> Release:
+        return self.layer.release
 
     @property
     def dtype(self) -> DType:

@@ -39,14 +39,19 @@ def _trainable(layer: Layer) -> list[Slot]:
     """As `layer.trainable_weights`. In Keras 3, a frozen model inside it does not overrule its own layers."""
     if not layer.is_trainable:
         return []
-    if layer.parts and layer.version < (3,):
+    if layer.parts and layer.release.major == 2:
         return list(dict.fromkeys(slot for part in layer.parts.values() for slot in _trainable(part)))
-    return [(part, name) for part, name in _slots(layer) if part.is_trainable and not _STATISTICS.fullmatch(name)]
+    return [
+        (part, name) for part, name in _slots(layer) if part.is_trainable and not _STATISTICS.fullmatch(name)
+    ]
 
 
 def _require_count(layer: Layer, expected: int, found: int) -> None:
     if expected != found:
-        raise ModelError(f"the layer {layer.name!r} ({layer.kind}) needs {expected} weights, but has {found}")
+        raise ModelError(
+            f"the layer {layer.name!r} ({layer.kind}) needs {expected} weights, but has {found}. If it is a "
+            "layer of Keras's own that nested models share, the file has lost that; use fg.from_keras(model)"
+        )
 
 
 def _marked(root: Layer, arrays: Mapping[Slot, Array]) -> Weights:
@@ -66,7 +71,9 @@ def weights_in_memory(root: Layer, model: Any) -> Weights:
             raise ModelError(f"the layer {layer.name!r} is a class of your own, and not Keras's {layer.kind}")
         for key, part in layer.parts.items():
             if not part.is_op and part.kind != "InputLayer":
-                layer.parts[key] = visit(part, source.get_layer(key) if layer.kind in MODELS else getattr(source, key))
+                layer.parts[key] = visit(
+                    part, source.get_layer(key) if layer.kind in MODELS else getattr(source, key)
+                )
         if not layer.parts:
             _require_count(layer, len(_names(layer)), len(source.weights))
             for slot, variable in zip(_slots(layer), source.weights):
@@ -87,7 +94,9 @@ def weights_in_h5(root: Layer, stored: Callable[[str], Sequence[tuple[str, Array
         for (part, name), (path, array) in zip(slots, found):
             stored_name = path.rpartition("/")[2].partition(":")[0]
             if stored_name != name and stored_name in _names(part):
-                raise ModelError(f"the weights of the layer {part.name!r} are out of order; save it as .keras")
+                raise ModelError(
+                    f"the weights of the layer {part.name!r} are out of order; save it as .keras"
+                )
             arrays[part, name] = array
     return _marked(root, arrays)
 
@@ -124,6 +133,6 @@ def _folders(layer: Layer, folder: str, seen: set[Layer]) -> Iterator[tuple[Laye
         if layer.kind in MODELS:
             name = re.sub("([a-z])([A-Z])", r"\1_\2", re.sub("(.)([A-Z][a-z]+)", r"\1_\2", part.kind)).lower()
             key = f"layers/{name}_{counts[name]}" if counts[name] else f"layers/{name}"
-            counts[name] += part not in seen or layer.version >= (3,)
+            counts[name] += part not in seen or layer.release.major == 3
         if part not in seen:
             yield from _folders(part, f"{folder}{key}/", seen)

@@ -39,12 +39,12 @@ def run_functional(model: Layer, inputs: list[Node], apply: Callable[..., list[N
 
 def _as_argument(model: Layer, output: Link) -> Link:
     """Keras 3 counts the calls of a nested functional model from 1 in outputs, and from 0 elsewhere."""
-    is_shifted = model.version >= (3,) and model.parts[output.layer].kind == "Functional"
+    is_shifted = model.release.major == 3 and model.parts[output.layer].kind == "Functional"
     return replace(output, call=output.call - is_shifted)
 
 
 def _sources(model: Layer, links: list[Link]) -> Callable[[Link], tuple[str, int]]:
-    """The layer and call that a link means. Keras 2 may count the making of a nested model as its first call."""
+    """The layer and call that a link means. Keras 2 may count the making of a nested model as a call."""
     first: dict[str, int] = {}
     for link in links:
         if link.layer in model.parts and model.parts[link.layer].kind in MODELS:

@@ -6,6 +6,8 @@ It checks each model from memory and through both kinds of file. KERAS_BACKEND c
 and --keras-2 needs tf_keras.
 """
 
+# ruff: noqa: E501 (a row of the table reads best on one line)
+
 import argparse
 import importlib
 import itertools
@@ -35,7 +37,10 @@ def cases(keras):
     def chain(shape, *makers):
         """A Sequential model of the layers that are given as (class, *arguments, options)."""
         return [shape], lambda: [
-            kind(*(x for x in rest if not isinstance(x, dict)), **next((x for x in rest if isinstance(x, dict)), {}))
+            kind(
+                *(x for x in rest if not isinstance(x, dict)),
+                **next((x for x in rest if isinstance(x, dict)), {}),
+            )
             for kind, *rest in makers
         ]
 
@@ -77,8 +82,9 @@ def cases(keras):
 
     def transformer(tokens):
         x = embedded(tokens)
-        x = L.LayerNormalization()(L.Add()([x, L.MultiHeadAttention(2, 3)(x, x, use_causal_mask=True)]))
-        return seen(L.Dense(3)(x))
+        attended = L.MultiHeadAttention(2, 3)(x, x, use_causal_mask=True)
+        # At a masked query, the backends disagree on the gradient. The product leaves those out.
+        return L.GlobalAveragePooling1D()(L.LayerNormalization()(L.Multiply()([x, attended])))
 
     def merged(kind):
         return [TOKENS, TOKENS], lambda a, b: seen(kind()([embedded(a), embedded(b)]))
@@ -218,11 +224,17 @@ def cases(keras):
 def built(keras, case):
     """The model with random weights, and feeds for it."""
     (shapes, make), random = case, np.random.default_rng(0)
-    inputs = [keras.Input((None,), dtype="int32") if shape == TOKENS else keras.Input(shape) for shape in shapes]
+    inputs = [
+        keras.Input((None,), dtype="int32") if shape == TOKENS else keras.Input(shape) for shape in shapes
+    ]
     is_sequential = make.__code__.co_argcount == 0 and not make.__code__.co_flags & 4
     model = keras.Sequential([*inputs, *make()]) if is_sequential else keras.Model(inputs, make(*inputs))
     for weight in model.weights:
-        values = random.uniform(0.5, 2, weight.shape) if "variance" in weight.name else random.normal(0, 0.6, weight.shape)
+        values = (
+            random.uniform(0.5, 2, weight.shape)
+            if "variance" in weight.name
+            else random.normal(0, 0.6, weight.shape)
+        )
         weight.assign(np.asarray(values, "int32" if "count" in weight.name else "float32"))
     for layer in model.layers:
         if isinstance(layer, keras.layers.Normalization):
@@ -252,7 +264,13 @@ def in_keras(keras, model, feeds):
         convert = getattr(keras, "ops", np).array
         given = [tensors[floats.index(at)] if at in floats else convert(x) for at, x in enumerate(feeds)]
         y = model(given if len(given) > 1 else given[0], training=False)
-        return [y[key] for key in sorted(y)] if isinstance(y, dict) else list(y) if isinstance(y, list | tuple) else [y]
+        return (
+            [y[key] for key in sorted(y)]
+            if isinstance(y, dict)
+            else list(y)
+            if isinstance(y, list | tuple)
+            else [y]
+        )
 
     if backend == "torch":
         import torch
@@ -268,7 +286,9 @@ def in_keras(keras, model, feeds):
             with keras.StatelessScope(list(zip(model.trainable_weights, weights))):
                 return outputs_of(tensors)
 
-        outputs, back = jax.vjp(function, [w.value for w in model.trainable_weights], [feeds[at] for at in floats])
+        outputs, back = jax.vjp(
+            function, [w.value for w in model.trainable_weights], [feeds[at] for at in floats]
+        )
         gradients = itertools.chain(*back(upstream(outputs)))
     else:
         import tensorflow as tf
@@ -276,7 +296,9 @@ def in_keras(keras, model, feeds):
         tensors = [tf.Variable(feeds[at]) for at in floats]
         with tf.GradientTape() as tape:
             outputs = outputs_of(list(map(tf.convert_to_tensor, tensors)))
-        gradients = tape.gradient(outputs, [*model.trainable_weights, *tensors], list(map(tf.constant, upstream(outputs))))
+        gradients = tape.gradient(
+            outputs, [*model.trainable_weights, *tensors], list(map(tf.constant, upstream(outputs)))
+        )
         gradients = map(tf.convert_to_tensor, gradients)
     return list(map(np.asarray, outputs)), list(map(np.asarray, gradients))
 
@@ -284,7 +306,11 @@ def in_keras(keras, model, feeds):
 def check(graph, model, feeds, expected, compiled=False):
     outputs, gradients = expected
     run = graph.forward(*feeds)
-    results = [run.outputs, fg.Graph(graph.outputs * 2, graph.inputs).compile()(*feeds)] if compiled else [run.outputs]
+    results = (
+        [run.outputs, fg.Graph(graph.outputs * 2, graph.inputs).compile()(*feeds)]
+        if compiled
+        else [run.outputs]
+    )
     assert len(run.outputs) == len(outputs)
     for result in results:
         for ours, theirs in zip(result, outputs):
@@ -299,6 +325,11 @@ def check(graph, model, feeds, expected, compiled=False):
     ours += [found[x] for x in graph.inputs if x.dtype == "float32"]
     for mine, theirs in zip(ours, gradients, strict=True):
         np.testing.assert_allclose(mine, theirs, rtol=1e-3, atol=1e-4 * max(1, np.abs(theirs).max()))
+
+
+def routes(name):
+    """Keras itself cannot load a .keras file in which nested models share a layer."""
+    return ["memory", ".h5"] if name == "shared by models" else ["memory", ".keras", ".h5"]
 
 
 def imported(model, route, folder):
@@ -323,12 +354,21 @@ def main():
         try:
             model, feeds = built(keras, case)
             expected = in_keras(keras, model, feeds)
-            for route in ("memory", ".keras", ".h5"):
+            for route in routes(name):
                 with tempfile.TemporaryDirectory() as folder:
-                    check(imported(model, route, folder), model, feeds, expected, options.compiled and route == ".keras")
+                    check(
+                        imported(model, route, folder),
+                        model,
+                        feeds,
+                        expected,
+                        options.compiled and route == ".keras",
+                    )
             outcomes.append(True)
         except Exception as error:
-            print(f"{name}, in {route}: {type(error).__name__}: {' '.join(str(error).split())[:300]}", flush=True)
+            print(
+                f"{name}, in {route}: {type(error).__name__}: {' '.join(str(error).split())[:300]}",
+                flush=True,
+            )
             outcomes.append(False)
     print(f"Keras {keras.__version__} on {keras.backend.backend()}: {sum(outcomes)} of {len(outcomes)} agree")
     return not all(outcomes)

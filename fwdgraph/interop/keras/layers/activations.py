@@ -13,7 +13,6 @@ from fwdgraph.ops import activation_formulas as formulas
 from fwdgraph.ops.activations import elu, gelu, leaky_relu, log_softmax, relu, silu, softplus
 from fwdgraph.ops.core import sigmoid, softmax
 from fwdgraph.ops.elementwise import clip, exp, tanh, where
-from fwdgraph.ops.formulas import truth
 from fwdgraph.ops.reduction_formulas import log_sum_exp
 
 _HIDDEN = -1e9  # Keras's score for what is masked
@@ -52,14 +51,20 @@ ACTIVATIONS: dict[str, Callable[..., Node]] = {
 
 def activation(layer: Use, option: str = "activation") -> Callable[[Node], Node]:
     name = layer[option] or "linear"
-    if isinstance(name, dict) and str(name.get("module")).startswith("keras") and name["class_name"] == "function":
+    if (
+        isinstance(name, dict)
+        and str(name.get("module")).startswith("keras")
+        and name["class_name"] == "function"
+    ):
         name = name["config"]
     if name == "hard_sigmoid" and layer.is_keras_2:
         return partial(formulas.hard_sigmoid, slope=0.2, offset=0.5)
     if not isinstance(name, str) or name not in ACTIVATIONS:
         if isinstance(name, dict):
             name = name["config"] if isinstance(name["config"], str) else name["class_name"]
-        raise ModelError(f"the {option} {name!r} is not supported; use a layer of its own, or one of {[*ACTIVATIONS]}")
+        raise ModelError(
+            f"the {option} {name!r} is not supported; use a layer of its own, or one of {[*ACTIVATIONS]}"
+        )
     return ACTIVATIONS[name]
 
 
@@ -101,13 +106,14 @@ def _prelu(layer: Use, inputs: Node) -> Node:
 @rule("Softmax", keeps_mask=True)
 def _softmax(layer: Use, inputs: Node) -> Node:
     layer.ignore("robust_masking")
-    return masked_softmax(layer, inputs, layer.mask, layer["axis"], zeroes=not layer.is_keras_2)
+    return masked_softmax(
+        layer, inputs, layer.mask, layer["axis"], zeroes=layer.release.softmax_zeroes_masked
+    )
 
 
 def masked_softmax(layer: Use, scores: Node, mask: Node | None, axis: Any = -1, *, zeroes: bool) -> Node:
     """A row that is masked throughout has equal shares, unless Keras then `zeroes` what is masked."""
     if mask is not None:
-        mask = truth(mask)
         scores = where(mask, scores, scores + _HIDDEN if layer.is_keras_2 else _HIDDEN)
     axes = tuple(each % scores.ndim - scores.ndim for each in (axis if isinstance(axis, list) else [axis]))
     shares = softmax(scores, *axes) if len(axes) == 1 else exp(scores - log_sum_exp(scores, axes, True))

@@ -50,7 +50,7 @@ def _attention(
             scores = sum(affine(tanh(pairs), scale, None), -1)
     is_causal = layer.get("causal") or use_causal_mask
     visible = _visible(scores, is_causal, None if value_mask is None else value_mask[..., None, :])
-    shares = masked_softmax(layer, scores, visible, zeroes=layer.layer.version >= (3, 16))
+    shares = masked_softmax(layer, scores, visible, zeroes=layer.release.attention_zeroes_masked)
     y = shares @ value if query_mask is None else where(query_mask[..., None], shares @ value, 0)
     return [Masked(y, query_mask), *([shares] if return_attention_scores else [])]
 
@@ -80,23 +80,29 @@ def _multi_head_attention(
         raise ModelError("attention_axes must be all the axes between the batch and the features")
     key, masks = value if key is None else key, layer.context.masks
     operands = {"query": (query, query_mask), "key": (key, key_mask), "value": (value, value_mask)}
-    query_mask, key_mask, value_mask = (masks.get(x) if mask is None else mask for x, mask in operands.values())
+    query_mask, key_mask, value_mask = (
+        masks.get(x) if mask is None else mask for x, mask in operands.values()
+    )
     if layer.kind == "MultiHeadAttention":
         heads = shared_heads = layer["num_heads"]
         key_width, value_width = layer["key_dim"], layer["value_dim"] or layer["key_dim"]
-        if layer.layer.version >= (3, 7):  # it takes the masks off its arguments, for later layers too
+        if layer.release.attention_takes_masks_away:
             for x in (query, key, value):
                 masks.pop(x, None)
     else:
         heads, shared_heads = layer["num_query_heads"], layer["num_key_value_heads"]
         key_width = value_width = layer["head_dim"]
-    if query.ndim != 3 and (use_causal_mask or any(x is not None for x in (attention_mask, query_mask, value_mask))):
+    if query.ndim != 3 and (
+        use_causal_mask or any(x is not None for x in (attention_mask, query_mask, value_mask))
+    ):
         raise ModelError("a mask is supported only for attention along one axis")
 
     def in_heads(name: str, count: int, width: int) -> Node:
         x = operands[name][0]
         x = to_shape(x, (x.shape[0], product(x.shape[1:-1]), x.shape[-1]))
-        return repeat_heads(split_heads(_projected(layer, name, x, x.shape[-1:], (count, width)), count), heads)
+        return repeat_heads(
+            split_heads(_projected(layer, name, x, x.shape[-1:], (count, width)), count), heads
+        )
 
     keys = in_heads("key", shared_heads, key_width)
     scores = similarity(in_heads("query", heads, key_width), keys, 1 / math.sqrt(key_width))
@@ -105,14 +111,21 @@ def _multi_head_attention(
         use_causal_mask,
         None if query_mask is None else query_mask[:, None, :, None],
         *(mask[:, None, None] for mask in (key_mask, value_mask) if mask is not None),
-        attention_mask[:, None] if attention_mask is not None and attention_mask.ndim == 3 else attention_mask,
+        attention_mask[:, None]
+        if attention_mask is not None and attention_mask.ndim == 3
+        else attention_mask,
     )
     # Without dropout or scores to return, Keras 3 uses a fused kernel in place of its Softmax layer.
-    zeroes = not layer.is_keras_2 and bool(layer.get("dropout") or return_attention_scores)
-    shares = masked_softmax(layer, scores, visible, zeroes=zeroes)
+    is_fused = not (layer.get("dropout") or return_attention_scores)
+    shares = masked_softmax(
+        layer, scores, visible, zeroes=layer.release.softmax_zeroes_masked and not is_fused
+    )
     mixed = join_heads(shares @ in_heads("value", shared_heads, value_width))
     asked = layer.get("output_shape") or query.shape[-1]
     outer = tuple(asked) if isinstance(asked, list) else (asked,)
     y = _projected(layer, "attention_output", mixed, (heads, value_width), outer)
     shares = to_shape(shares, (*shares.shape[:2], *query.shape[1:-1], *key.shape[1:-1]))
-    return [Masked(to_shape(y, (*query.shape[:-1], *outer)), query_mask), *([shares] if return_attention_scores else [])]
+    return [
+        Masked(to_shape(y, (*query.shape[:-1], *outer)), query_mask),
+        *([shares] if return_attention_scores else []),
+    ]

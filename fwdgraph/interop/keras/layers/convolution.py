@@ -11,7 +11,6 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ops import layers
 from fwdgraph.ops.checks import ints_per_axis
 from fwdgraph.ops.elementwise import cast, where
-from fwdgraph.ops.formulas import truth
 from fwdgraph.ops.layers.pooling import average_pool, max_pool
 from fwdgraph.ops.layers.windows import channels_first, channels_last, sweeps
 from fwdgraph.ops.movement import reshape, transpose
@@ -46,7 +45,9 @@ def _spans(layer: Use, x: Node) -> list[int]:
 def _convolved(layer: Use, x: Node, kernel: Node, bias: Node | None, groups: Any) -> Node:
     choices = {"valid": "valid", "same": "same", "causal": [(span - 1, 0) for span in _spans(layer, x)]}
     strides, dilations = _per_axis(layer, "strides", x), _per_axis(layer, "dilation_rate", x)
-    return _CONVOLUTIONS[x.ndim - 2](x, _turned(kernel), bias, strides, choices[layer["padding"]], dilations, groups)
+    return _CONVOLUTIONS[x.ndim - 2](
+        x, _turned(kernel), bias, strides, choices[layer["padding"]], dilations, groups
+    )
 
 
 @rule("Conv#D", "kernel bias?use_bias")
@@ -68,7 +69,9 @@ def _depthwise(layer: Use, x: Node, name: str, bias: Node | None) -> Node:
 @rule("DepthwiseConv1D DepthwiseConv2D", "kernel bias?use_bias")
 def _depthwise_convolution(layer: Use, inputs: Node) -> Node:
     bias = layer.optional_weight("bias")
-    return activation(layer)(with_channels_first(layer, inputs, lambda x: _depthwise(layer, x, "kernel", bias)))
+    return activation(layer)(
+        with_channels_first(layer, inputs, lambda x: _depthwise(layer, x, "kernel", bias))
+    )
 
 
 @rule("SeparableConv1D SeparableConv2D", "depthwise_kernel pointwise_kernel bias?use_bias")
@@ -120,6 +123,6 @@ def _pooling(layer: Use, inputs: Node) -> Node:
 def _global_pooling(layer: Use, inputs: Node) -> Node:
     axes, keepdims = tuple(layer.spatial_axes(inputs)), bool(layer.get("keepdims"))
     if layer.kind == "GlobalAveragePooling1D" and layer.mask is not None:
-        mask = truth(layer.mask[:, :, None] if layer.channels_are_last else layer.mask[:, None])
+        mask = layer.mask[:, :, None] if layer.channels_are_last else layer.mask[:, None]
         return sum(where(mask, inputs, 0), axes, keepdims) / sum(cast(mask, inputs.dtype), axes, keepdims)
     return (max if "Max" in layer.kind else mean)(inputs, axes, keepdims)

@@ -25,7 +25,7 @@ def _dense(layer: Use, inputs: Node) -> Node:
 @rule("EinsumDense", "kernel bias?bias_axes")
 def _einsum_dense(layer: Use, inputs: Node) -> Node:
     layer.ignore("output_shape")
-    sums = np.einsum(layer["equation"], inputs, layer.weight("kernel"))  # type: ignore[call-overload]
+    sums = np.einsum(layer["equation"], inputs, layer.weight("kernel"))
     bias = layer.optional_weight("bias")
     return activation(layer)(biased(sums, bias))
 

@@ -34,9 +34,11 @@ def _in_one_dtype(layer: Use, nodes: list[Node]) -> list[Node]:
 @rule(" ".join(_MERGERS), takes_integers=True)
 def _merge(layer: Use, inputs: list[Node]) -> Masked:
     rank = max(x.ndim for x in inputs)
-    nodes = [to_shape(x, (x.shape[0], *[1] * (rank - x.ndim), *x.shape[1:])) for x in _in_one_dtype(layer, inputs)]
+    nodes = [
+        to_shape(x, (x.shape[0], *[1] * (rank - x.ndim), *x.shape[1:])) for x in _in_one_dtype(layer, inputs)
+    ]
     masks = [mask for mask in layer.mask if mask is not None]
-    if layer.layer.version < (3, 6):
+    if not layer.release.merges_keep_any_step:
         mask = reduce(logical_and, masks) if masks else None
     else:
         mask = reduce(logical_or, masks) if len(masks) == len(nodes) else None
@@ -69,7 +71,7 @@ def _concatenate(layer: Use, inputs: list[Node]) -> Masked:
         for x, mask in zip(inputs, layer.mask)
     ]
     joined = concatenate(masks, layer["axis"])
-    return Masked(y, joined.all(-1) if layer.layer.version < (3, 6) else joined.any(-1))
+    return Masked(y, joined.any(-1) if layer.release.merges_keep_any_step else joined.all(-1))
 
 
 @rule("Dot")
@@ -81,5 +83,7 @@ def _dot(layer: Use, inputs: list[Node]) -> Node:
         labels[from_end(axis, x.ndim)] = "summed"
         smallest = 1e-6 if layer.is_keras_2 else 1e-7
         terms.append(Term(unit_length(x, axis, smallest) if layer["normalize"] else x, labels))
-    y = contract(terms, ["batch", *(label for term in terms for label in term.labels[1:] if label != "summed")])
+    y = contract(
+        terms, ["batch", *(label for term in terms for label in term.labels[1:] if label != "summed")]
+    )
     return y[:, None] if y.ndim == 1 else y

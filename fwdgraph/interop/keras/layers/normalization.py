@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ def _axes(layer: Use, x: Node) -> list[int]:
     return sorted(from_end(each, x.ndim) + x.ndim for each in listed)
 
 
-def _moved(x: Node, axes: list[int], start: int) -> tuple[Node, Shape, Any]:
+def _moved(x: Node, axes: list[int], start: int) -> tuple[Node, Shape, Callable[[Node], Node]]:
     """`x` with these axes from `start` on, their sizes, and a function that moves them back."""
     order = [axis for axis in range(x.ndim) if axis not in axes]
     order[start:start] = axes
@@ -35,13 +36,16 @@ def _moved(x: Node, axes: list[int], start: int) -> tuple[Node, Shape, Any]:
 
 @rule(
     "BatchNormalization",
-    "gamma?scale beta?center moving_mean moving_variance moving_stddev?renorm renorm_mean?renorm renorm_stddev?renorm",
+    "gamma?scale beta?center moving_mean moving_variance "
+    "moving_stddev?renorm renorm_mean?renorm renorm_stddev?renorm",
     keeps_mask=True,
 )
 def _batch_normalization(layer: Use, inputs: Node) -> Node:
     layer.ignore("momentum synchronized renorm_clipping renorm_momentum")
     x, sizes, back = _moved(inputs, _axes(layer, inputs), 1)
-    weights = [layer.optional_weight(name, sizes) for name in ("moving_mean", "moving_variance", "gamma", "beta")]
+    weights = [
+        layer.optional_weight(name, sizes) for name in ("moving_mean", "moving_variance", "gamma", "beta")
+    ]
     return back(batch_norm(x, *weights, eps=layer["epsilon"]))
 
 
@@ -55,7 +59,11 @@ def _group_normalization(layer: Use, inputs: Node) -> Node:
     return back(group_norm(x, groups, gamma, beta, layer["epsilon"]))
 
 
-@rule("LayerNormalization", "gamma?scale&!rms_scaling gamma?rms_scaling beta?center&!rms_scaling", keeps_mask=True)
+@rule(
+    "LayerNormalization",
+    "gamma?scale&!rms_scaling gamma?rms_scaling beta?center&!rms_scaling",
+    keeps_mask=True,
+)
 def _layer_normalization(layer: Use, inputs: Node) -> Node:
     x, sizes, back = _moved(inputs, _axes(layer, inputs), inputs.ndim)
     gamma, beta = (layer.optional_weight(name, sizes) for name in ("gamma", "beta"))
@@ -93,7 +101,9 @@ def _normalization(layer: Use, inputs: Node) -> Masked:
         return given if given.size == 1 else to_shape(given, shape)
 
     mean, deviation = statistic("mean"), maximum(sqrt(statistic("variance")), 1e-7)
-    return _with_mask(layer, mean + inputs * deviation if layer.get("invert") else (inputs - mean) / deviation)
+    return _with_mask(
+        layer, mean + inputs * deviation if layer.get("invert") else (inputs - mean) / deviation
+    )
 
 
 @rule("Rescaling")

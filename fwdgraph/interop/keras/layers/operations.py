@@ -20,8 +20,8 @@ from fwdgraph.ops.activations import gelu
 from fwdgraph.ops.elementwise import erf, sqrt, stop_gradient, to_dtype
 
 _ELEMENTWISE = """add subtract multiply divide true_divide floor_divide mod power negative absolute abs square
-    sqrt exp expm1 log log1p sin cos sign floor ceil maximum minimum less less_equal greater greater_equal equal
-    not_equal logical_and logical_or logical_not logical_xor"""
+    sqrt exp expm1 log log1p sin cos sign floor ceil maximum minimum less less_equal greater greater_equal
+    equal not_equal logical_and logical_or logical_not logical_xor"""
 _OTHERS = """where matmul sum mean max min var std any all argmax cumsum expand_dims
     squeeze transpose swapaxes moveaxis flip concatenate stack split repeat tile take"""
 
@@ -87,7 +87,9 @@ def _operation(name: str, layer: Use, /, *arguments: Any, **named: Any) -> Any:
     }
     results = flattened(_FUNCTIONS[name](*operands, **options))
     # NumPy makes float64 of integers and of lists of numbers, where Keras makes float32.
-    is_wide = options.get("dtype") == "float64" or any(x.dtype == FLOAT64 for x in flattened(operands) if isinstance(x, Node))
+    is_wide = options.get("dtype") == "float64" or any(
+        x.dtype == FLOAT64 for x in flattened(operands) if isinstance(x, Node)
+    )
     return [to_dtype(y, FLOAT32) if y.dtype == FLOAT64 and not is_wide else y for y in results]
 
 

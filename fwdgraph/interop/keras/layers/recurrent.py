@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from fwdgraph.errors import ModelError
@@ -12,7 +13,6 @@ from fwdgraph.interop.keras.rules import Masked, Use, rule
 from fwdgraph.ir.node import Node
 from fwdgraph.ops.control import scan
 from fwdgraph.ops.elementwise import where
-from fwdgraph.ops.formulas import truth
 from fwdgraph.ops.layers.cells import Cell, State, gru_cell, lstm_cell, rnn_cell
 from fwdgraph.ops.layers.recurrent import recur
 from fwdgraph.ops.leaves import scalar
@@ -20,7 +20,7 @@ from fwdgraph.ops.movement import broadcast_to, swap_first_axes
 from fwdgraph.ops.slices import concatenate
 
 _GATES = {"SimpleRNN": 1, "GRU": 3, "LSTM": 4}
-_MERGERS = {
+_MERGERS: dict[str | None, Callable[[Node, Node], list[Node]]] = {
     "concat": lambda a, b: [concatenate([a, b], -1)],
     "sum": lambda a, b: [a + b],
     "ave": lambda a, b: [(a + b) / 2],
@@ -78,15 +78,20 @@ def _recurrent(layer: Use, sequences: Any, initial_state: Any = None) -> list[An
         outputs, state = recur(cell, from_inputs, state, backwards)
         last = state[0]
     else:
-        running = truth(mask).T[:, :, None]
+        running = mask.T[:, :, None]
         steps = where(running, from_inputs, 0), running  # the padding may hold NaN
         (last, *state), outputs = scan(masked_step, (zeros, *state), steps, reverse=backwards)
-    y = Masked(swap_first_axes(outputs[::-1] if backwards else outputs), mask)
+    y = Masked(
+        swap_first_axes(outputs[::-1] if backwards else outputs),
+        mask if layer.release.sequence_layers_keep_masks else None,
+    )
     return [y if layer["return_sequences"] else last, *(state if layer["return_state"] else ())]
 
 
 @rule("Bidirectional")
-def _bidirectional(layer: Use, sequences: Any, initial_state: Any = None, constants: None = None) -> list[Any]:
+def _bidirectional(
+    layer: Use, sequences: Any, initial_state: Any = None, constants: None = None
+) -> list[Any]:
     (x, given), mask = _split(sequences, initial_state), flattened(layer.mask)[0]
     half, results = len(given) // 2, []
     for (key, part), state in zip(layer.layer.parts.items(), (given[:half], given[half:])):
@@ -95,5 +100,5 @@ def _bidirectional(layer: Use, sequences: Any, initial_state: Any = None, consta
         results.append(layer.context.apply(part, label, x, initial_state=state, mask=mask))
     (forward, *forward_state), (backward, *backward_state) = results
     merged = _MERGERS[layer["merge_mode"]](forward, backward[:, ::-1] if gives_sequences else backward)
-    mask = mask if gives_sequences and layer.wrappers_keep_masks else None
+    mask = mask if gives_sequences and layer.release.sequence_layers_keep_masks else None
     return [*(Masked(y, mask) for y in merged), *forward_state, *backward_state]

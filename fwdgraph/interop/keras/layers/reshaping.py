@@ -39,7 +39,9 @@ def _repeat_vector(layer: Use, inputs: Node) -> Node:
 def _pad_or_crop(layer: Use, inputs: Node) -> Node:
     axes = layer.spatial_axes(inputs)
     sign, amounts = (-1, layer["cropping"]) if layer.kind.startswith("Cropping") else (1, layer["padding"])
-    for axis, (before, after) in zip(axes, padding_pairs([amounts] if len(axes) == 1 else amounts, len(axes))):
+    for axis, (before, after) in zip(
+        axes, padding_pairs([amounts] if len(axes) == 1 else amounts, len(axes))
+    ):
         inputs = pad_axis(inputs, axis, sign * before, sign * after)
     return inputs
 
@@ -78,7 +80,7 @@ def _time_distributed(layer: Use, inputs: Node) -> Masked:
         masks[rows] = joined(mask)
     (y,) = layer.context.apply(inner, inner.name, rows)
     if not layer.is_keras_2:
-        return Masked(parted(y), mask if layer.wrappers_keep_masks else None)
+        return Masked(parted(y), mask if layer.release.sequence_layers_keep_masks else None)
     if y in masks:
         return Masked(parted(y), parted(masks[y]))
     return Masked(parted(y), mask if mask is None else mask.any(tuple(range(2, mask.ndim))))

@@ -1,0 +1,34 @@
+"""What the releases of Keras do differently with masks. An import follows the model's release."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Release(NamedTuple):
+    major: int
+    minor: int = 0
+    patch: int = 0
+
+    @property
+    def merges_keep_any_step(self) -> bool:
+        """Before, a step that was masked in one operand was masked in the result."""
+        return self >= (3, 4)
+
+    @property
+    def attention_takes_masks_away(self) -> bool:
+        """MultiHeadAttention removes the masks from its arguments, so that later layers do not see them."""
+        return self >= (3, 8)
+
+    @property
+    def softmax_zeroes_masked(self) -> bool:
+        return self >= (3, 10)
+
+    @property
+    def attention_zeroes_masked(self) -> bool:
+        return self >= (3, 16)
+
+    @property
+    def sequence_layers_keep_masks(self) -> bool:
+        """In one release, no mask comes out of a recurrent layer or a TimeDistributed."""
+        return self != (3, 16, 0)
