@@ -2,9 +2,11 @@
 
 import collections
 import copy
+import json
 import random
 import signal
 import traceback
+import zipfile
 
 import numpy as np
 import pytest
@@ -76,20 +78,49 @@ def damage_model(path, chance):
     path.write_bytes(model.SerializeToString())
 
 
+def damage_keras_config(path, chance):
+    """One entry of the model's JSON changes, in a file that is otherwise whole."""
+    import h5py
+
+    def damaged(text):
+        config = json.loads(text)
+        places = [(parent, key) for parent, key in slots(config) if "initializer" not in str(key)]
+        (container, key), (other, its_key) = chance.sample(places, 2)
+        number = chance.choice(NUMBERS)
+        container[key] = chance.choice(
+            [copy.deepcopy(other[its_key]), number, number, [number] * 2, "nowhere"]
+        )
+        if chance.random() < 0.1:
+            del container[key]
+        return json.dumps(config)
+
+    if path.suffix == ".h5":
+        with h5py.File(path, "r+") as file:
+            file.attrs["model_config"] = damaged(file.attrs["model_config"])
+        return
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in {**members, "config.json": damaged(members["config.json"])}.items():
+            archive.writestr(name, content)
+
+
 def out_of_time(*_):
     pytest.fail(f"loading took more than {SECONDS} seconds")  # no `except Exception` can swallow this
 
 
-def load_damaged(folder, suffix, damage, real_files):
+def load_damaged(folder, suffix, damage, real_files, count=200):
     """How many loaded and how many were refused, and an example of each other outcome."""
     chance, path = random.Random(0), folder / f"damaged{suffix}"
-    graphs = [example(case._replace(oracle=lambda *_: 0)).graph for case in CASES]
-    files = [graph.save(path).read_bytes() for graph in chance.sample(graphs, scaled(20, len(graphs)))]
+    files = []
+    if damage is not damage_keras_config:
+        graphs = [example(case._replace(oracle=lambda *_: 0)).graph for case in CASES]
+        files = [graph.save(path).read_bytes() for graph in chance.sample(graphs, scaled(20, len(graphs)))]
     files += [file.read_bytes() for file in real_files] * scaled(1, 3)
     outcomes, faults = collections.Counter(), {}
     cap_memory(SPARE_BYTES)
     signal.signal(signal.SIGVTALRM, out_of_time)
-    for number in range(scaled(200, 10_000)):
+    for number in range(scaled(count, 10_000)):
         path.write_bytes(chance.choice(files))
         chance.choice([damage_bytes, damage, damage])(path, chance)
         signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS)
@@ -118,6 +149,16 @@ def test_a_damaged_file_loads_or_is_a_clear_error(suffix, tmp_path, request):
         models = sorted(request.getfixturevalue("data_dir").glob("models/*.onnx"))
         damage, files = damage_model, [file for file in models if "extdata" not in file.name]
     outcomes, faults = in_new_process(load_damaged, tmp_path, suffix, damage, files)
+    assert not faults, "\n".join(f"{place} {fault}" for place, fault in faults.items())
+    assert outcomes.keys() == {"loaded", "refused"}
+
+
+@linux_only
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_a_damaged_keras_file_loads_or_is_a_clear_error(suffix, tmp_path, need):
+    need("h5py")
+    files = [VERSION_1.with_name(f"keras_2{suffix}")]
+    outcomes, faults = in_new_process(load_damaged, tmp_path, suffix, damage_keras_config, files, 40)
     assert not faults, "\n".join(f"{place} {fault}" for place, fault in faults.items())
     assert outcomes.keys() == {"loaded", "refused"}
 

@@ -89,7 +89,7 @@ def _layer(entry: dict[str, Any], release: Release, shared: dict[int, Layer]) ->
             "build_input_shape", _decoded(entry.get("build_config") or {}).get("input_shape")
         )
     elif kind == "Bidirectional":
-        forward = {**inner["layer"], "shared_object_id": None}
+        forward: dict[str, Any] = {**inner["layer"], "shared_object_id": None}
         turned = {**forward["config"], "go_backwards": not forward["config"].get("go_backwards")}
         layer.parts["forward_layer"] = _layer(forward, release, shared)
         backward = inner.get("backward_layer", {**forward, "config": turned})

@@ -74,6 +74,8 @@ def weights_in_memory(root: Layer, model: Any) -> Weights:
                 layer.parts[key] = visit(
                     part, source.get_layer(key) if layer.kind in MODELS else getattr(source, key)
                 )
+        if getattr(source, "output_padding", None):  # some releases leave it out of the JSON
+            layer.options["output_padding"] = source.output_padding
         if not layer.parts:
             _require_count(layer, len(_names(layer)), len(source.weights))
             for slot, variable in zip(_slots(layer), source.weights):
