@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import modules_loaded_by
+from processes import in_new_process, modules_loaded_by
 
 import fwdgraph as fg
 from fwdgraph.cli import main
@@ -47,7 +47,8 @@ def test_loading_imports_no_keras():
 
 def test_without_h5py_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
-    monkeypatch.delitem(sys.modules, "fwdgraph.interop.keras.reading", raising=False)
+    for module in ("reading", "hdf5"):
+        monkeypatch.delitem(sys.modules, f"fwdgraph.interop.keras.{module}", raising=False)
     with pytest.raises(fg.ModelError, match=r"fwdgraph\[keras\]"):
         fg.load(FILES / "keras_2.h5")
 
@@ -104,6 +105,15 @@ def test_an_archive_may_be_compressed_but_is_not_unpacked_without_bound(tmp_path
     assert fg.load(zipped(0)).parameters.keys() == fg.load(FILES / "keras_2.keras").parameters.keys()
     with pytest.raises(fg.ModelError, match="compressed too much"):
         fg.load(zipped(2**26))
+
+
+def test_a_damaged_heap_does_not_hang_hdf5(copy):
+    content = bytearray(copy.read_bytes())
+    first_text = content.index(b"GCOL") + 16
+    content[first_text : first_text + 16] = bytes(16)
+    copy.write_bytes(content)
+    with pytest.raises(fg.ModelError, match="a text has a wrong size"):
+        in_new_process(fg.load, copy)
 
 
 def test_nested_models_cannot_ask_for_endless_work(copy, h5py, monkeypatch):
