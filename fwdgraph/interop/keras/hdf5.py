@@ -28,14 +28,14 @@ class Store:
     def __init__(self, file: Any, size: int) -> None:
         self._found, self._bytes_left = {"": file}, size
         file.visititems(self._found.__setitem__)  # it passes over soft and external links
-        self.datasets = {path: each for path, each in self._found.items() if isinstance(each, h5py.Dataset)}
+        self.paths = list(self._found)
 
     def attributes(self, path: str = "") -> Any:
         return self._found[path].attrs if path in self._found else {}
 
     def array(self, path: str) -> Array:
-        dataset = self.datasets.get(path)
-        if dataset is None or dataset.is_virtual or dataset.external:
+        dataset = self._found.get(path)
+        if not isinstance(dataset, h5py.Dataset) or dataset.is_virtual or dataset.external:
             raise ModelError(f"the weight {path!r} is not in the file itself, and no other file is read")
         if dataset.chunks:
             raise ModelError(f"the weight {path!r} is chunked or compressed; save the model again with Keras")

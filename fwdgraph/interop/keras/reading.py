@@ -46,7 +46,7 @@ def _read_archive(stream: BinaryIO) -> tuple[Layer, Weights]:
         require_supported(root)
         content = io.BytesIO(member("model.weights.h5"))
     with opened(content) as store:
-        return root, weights_in_archive(root, {path: partial(store.array, path) for path in store.datasets})
+        return root, weights_in_archive(root, store.paths, store.array)
 
 
 def _read_h5(stream: BinaryIO) -> tuple[Layer, Weights]:

@@ -11,9 +11,13 @@ class Release(NamedTuple):
     patch: int = 0
 
     @property
-    def merges_keep_any_step(self) -> bool:
-        """Before, a step that was masked in one operand was masked in the result."""
-        return self >= (3, 4)
+    def merges_see_masks(self) -> bool:
+        return not (3, 0) <= self < (3, 4)
+
+    @property
+    def softmax_adds_mask(self) -> bool:
+        """A masked score is lowered, not replaced, so it has a gradient in a row that is all masked."""
+        return self < (3, 13)
 
     @property
     def attention_takes_masks_away(self) -> bool:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,8 @@ class Weight(NamedTuple):
 
 Slot = tuple[Layer, str]
 Weights = dict[Slot, Weight]
+Tree = dict[str, Any]  # folders by name, each with its own path in the file under _PATH
+_PATH = "/"
 
 
 def _names(layer: Layer) -> list[str]:
@@ -103,38 +105,41 @@ def weights_in_h5(root: Layer, stored: Callable[[str], Sequence[tuple[str, Array
     return _marked(root, arrays)
 
 
-def weights_in_archive(root: Layer, stored: Mapping[str, Callable[[], Array]]) -> Weights:
+def weights_in_archive(root: Layer, paths: Iterable[str], read: Callable[[str], Array]) -> Weights:
     """A weight has a path such as layers/dense_1/vars/0, where dense_1 is the second layer of that class."""
-    readers = {_standard(path): read for path, read in stored.items()}
-    counts = Counter(path.rpartition("vars/")[0] for path in readers)
+    tree: Tree = {}
+    for path in paths:
+        folder = tree
+        for part in re.split(r"[/\\]", path):  # some releases write backslashes on Windows
+            folder = folder.setdefault(
+                part.lstrip("_").replace("layer_checkpoint_dependencies", "layers"), {}
+            )
+        folder[_PATH] = path
     arrays: dict[Slot, Array] = {}
-    for layer, folder in _folders(root, "", set()):
-        taken: Counter[str] = Counter()
-        for name in _names(layer):
-            projection = name.rpartition("/")[0].removeprefix("attention_")
-            inner = f"{projection}_dense/" if projection else "cell/" if layer.kind in _CELLS else ""
-            if read := readers.get(f"{folder}{inner}vars/{taken[folder + inner]}"):
-                arrays[layer, name] = read()
-            taken[folder + inner] += 1
-        _require_count(layer, taken.total(), sum(counts[each] for each in {folder, *taken}))
+    for layer, folder in _folders(root, tree, set()):
+        names = _names(layer)
+        inner = dict.fromkeys(["", *(_inner_layer(layer, name) for name in names)])
+        lists = [(folder.get(key, {}) if key else folder).get("vars", {}) for key in inner]
+        found = [each[key][_PATH] for each in lists for key in sorted(each.keys() - {_PATH}, key=int)]
+        _require_count(layer, len(names), len(found))
+        arrays |= {(layer, name): read(path) for name, path in zip(names, found)}
     return _marked(root, arrays)
 
 
-def _standard(path: str) -> str:
-    """Paths differ between releases, and some on Windows have backslashes."""
-    parts = [part.lstrip("_") for part in re.split(r"[/\\]", path)]
-    return "/".join("layers" if part == "layer_checkpoint_dependencies" else part for part in parts)
+def _inner_layer(layer: Layer, name: str) -> str:
+    """The attribute that holds the weight, if the layer itself does not."""
+    projection = name.rpartition("/")[0].removeprefix("attention_")
+    return f"{projection}_dense" if projection else "cell" if layer.kind in _CELLS else ""
 
 
-def _folders(layer: Layer, folder: str, seen: set[Layer]) -> Iterator[tuple[Layer, str]]:
-    """A shared layer is stored where it is first met. Only Keras 3 counts it in the other places too."""
+def _folders(layer: Layer, folder: Tree, seen: set[Layer]) -> Iterator[tuple[Layer, Tree]]:
+    """A shared layer is stored where it is first met. The numbers within a class rise, but may have gaps."""
     seen.add(layer)
     yield layer, folder
-    counts: Counter[str] = Counter()
+    by_class = defaultdict(list)
+    for key in sorted(folder.get("layers", {}), key=lambda key: (len(key), key), reverse=True):
+        by_class[re.sub(r"_\d+$|_", "", key)].append(folder["layers"][key])
     for key, part in layer.parts.items():
-        if layer.kind in MODELS:
-            name = re.sub("([a-z])([A-Z])", r"\1_\2", re.sub("(.)([A-Z][a-z]+)", r"\1_\2", part.kind)).lower()
-            key = f"layers/{name}_{counts[name]}" if counts[name] else f"layers/{name}"
-            counts[name] += part not in seen or layer.release.major == 3
         if part not in seen:
-            yield from _folders(part, f"{folder}{key}/", seen)
+            left = by_class[part.kind.lower()] if layer.kind in MODELS else [folder.get(key, {})]
+            yield from _folders(part, left.pop() if left else {}, seen)

@@ -114,7 +114,7 @@ def _softmax(layer: Use, inputs: Node) -> Node:
 def masked_softmax(layer: Use, scores: Node, mask: Node | None, axis: Any = -1, *, zeroes: bool) -> Node:
     """A row that is masked throughout has equal shares, unless Keras then `zeroes` what is masked."""
     if mask is not None:
-        scores = where(mask, scores, scores + _HIDDEN if layer.is_keras_2 else _HIDDEN)
+        scores = where(mask, scores, scores + _HIDDEN if layer.release.softmax_adds_mask else _HIDDEN)
     axes = tuple(each % scores.ndim - scores.ndim for each in (axis if isinstance(axis, list) else [axis]))
     shares = softmax(scores, *axes) if len(axes) == 1 else exp(scores - log_sum_exp(scores, axes, True))
     return where(mask, shares, 0) if zeroes and mask is not None else shares

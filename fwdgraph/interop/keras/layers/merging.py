@@ -37,8 +37,8 @@ def _merge(layer: Use, inputs: list[Node]) -> Masked:
     nodes = [
         to_shape(x, (x.shape[0], *[1] * (rank - x.ndim), *x.shape[1:])) for x in _in_one_dtype(layer, inputs)
     ]
-    masks = [mask for mask in layer.mask if mask is not None]
-    if not layer.release.merges_keep_any_step:
+    masks = [mask for mask in layer.mask if mask is not None and layer.release.merges_see_masks]
+    if layer.is_keras_2:
         mask = reduce(logical_and, masks) if masks else None
     else:
         mask = reduce(logical_or, masks) if len(masks) == len(nodes) else None
@@ -64,14 +64,14 @@ def _without_masked(layer: Use, nodes: list[Node], any_unmasked: Node | None) ->
 @rule("Concatenate", takes_integers=True)
 def _concatenate(layer: Use, inputs: list[Node]) -> Masked:
     y = concatenate(_in_one_dtype(layer, inputs), layer["axis"])
-    if all(mask is None for mask in layer.mask):
+    if all(mask is None for mask in layer.mask) or not layer.release.merges_see_masks:
         return Masked(y, None)
     masks = [
         broadcast_to(scalar(True, BOOL) if mask is None else mask[..., None], (*x.shape[:-1], 1))
         for x, mask in zip(inputs, layer.mask)
     ]
     joined = concatenate(masks, layer["axis"])
-    return Masked(y, joined.any(-1) if layer.release.merges_keep_any_step else joined.all(-1))
+    return Masked(y, joined.all(-1) if layer.is_keras_2 else joined.any(-1))
 
 
 @rule("Dot")
