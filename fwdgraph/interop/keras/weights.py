@@ -15,6 +15,7 @@ from fwdgraph.interop.keras.rules import RULES
 from fwdgraph.ir.arrays import Array
 
 _STATISTICS = re.compile(r"moving_.*|renorm_.*|mean|variance|count")
+_TOO_FEW = "If nested models share it, the file has lost that; use fg.from_keras(model)"
 _CELLS = ("SimpleRNN", "GRU", "LSTM")
 
 
@@ -51,8 +52,12 @@ def _trainable(layer: Layer) -> list[Slot]:
 def _require_count(layer: Layer, expected: int, found: int) -> None:
     if expected != found:
         raise ModelError(
-            f"the layer {layer.name!r} ({layer.kind}) needs {expected} weights, but has {found}. If it is a "
-            "layer of Keras's own that nested models share, the file has lost that; use fg.from_keras(model)"
+            f"the layer {layer.name!r} ({layer.kind}) needs {expected} weights, but has {found}. "
+            + (
+                _TOO_FEW
+                if found < expected
+                else "Quantisation, LoRA and weights of your own are not supported"
+            )
         )
 
 

@@ -94,7 +94,7 @@ def cases(keras):
         "activations": ([VECTOR], lambda x: [L.Activation(name)(x * 4) for name in ACTIVATIONS.split()]),
         "activation layers": ([(3, 4)], lambda x: [
             L.ReLU(0.7, 0.1, 0.2)(x), L.ReLU(6.0)(x * 9), L.LeakyReLU(0.4)(x), L.ELU(0.5)(x), L.PReLU()(x),
-            L.PReLU(shared_axes=[1])(x), L.Softmax(1)(x), L.Softmax([1, 2])(x),
+            L.PReLU(shared_axes=[1])(x), L.Softmax(1)(x), L.Softmax([1, 2])(x), L.Dense(2, L.LeakyReLU(0.1))(x),
         ]),
         "einsum": chain((3, 4), (L.EinsumDense, "abc,cde->abde", (3, 2, 5), {"bias_axes": "de"})),
         "einsum with an early bias": chain((3, 4), (L.EinsumDense, "abc,cde->abde", (3, 2, 2), {"bias_axes": "d"})),
@@ -208,7 +208,7 @@ def cases(keras):
             "functions": ([(3, 4)], lambda x: [
                 ops.mean(x, axis=1), ops.sum(x, [1, 2], True), ops.expand_dims(x, 1), ops.reshape(x, (-1, 12)),
                 ops.concatenate([x, x], -1), ops.stack([x, x], 1), *ops.split(x, 2, -1), ops.clip(x, -0.5, 0.5),
-                ops.transpose(x, (0, 2, 1)) @ x, ops.where(x > 0, x, 0.1), ops.gelu(x), ops.softmax(x, 1),
+                ops.transpose(x, (0, 2, 1)) @ x, ops.where(x > 0, x, 0.1), ops.gelu(x), ops.softmax(x, 1), ops.softmax(x, None), L.Dense(2, ops.gelu)(x * 3),
                 ops.leaky_relu(x, 0.3), ops.cast(x > 0, "float32") * x, x[..., 1] * np.float32([1, 2, 3]),
                 ops.einsum("abc,adc->abd", x, x), ops.max(x, -1), ops.sqrt(ops.exp(x)), ops.stop_gradient(x) * x,
             ]),

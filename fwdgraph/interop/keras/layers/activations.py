@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from fwdgraph.errors import ModelError
+from fwdgraph.interop.keras.description import Layer
 from fwdgraph.interop.keras.rules import Use, rule
 from fwdgraph.ir.node import Node
 from fwdgraph.ops import activation_formulas as formulas
@@ -51,20 +52,19 @@ ACTIVATIONS: dict[str, Callable[..., Node]] = {
 
 def activation(layer: Use, option: str = "activation") -> Callable[[Node], Node]:
     name = layer[option] or "linear"
-    if (
-        isinstance(name, dict)
-        and str(name.get("module")).startswith("keras")
-        and name["class_name"] == "function"
-    ):
+    if isinstance(name, dict) and name.get("module") in ("keras.activations", "keras.ops"):
+        if (name["module"], name["config"]) == ("keras.ops", "gelu"):
+            return partial(gelu, approximate="tanh")
         name = name["config"]
+    if isinstance(name, dict) and name["class_name"] in ("ReLU", "LeakyReLU", "ELU", "Softmax"):
+        inner = Layer(name["class_name"], option, name["config"], layer.release)
+        return lambda x: layer.context.apply(inner, option, x)[0]
     if name == "hard_sigmoid" and layer.is_keras_2:
         return partial(formulas.hard_sigmoid, slope=0.2, offset=0.5)
     if not isinstance(name, str) or name not in ACTIVATIONS:
         if isinstance(name, dict):
             name = name["config"] if isinstance(name["config"], str) else name["class_name"]
-        raise ModelError(
-            f"the {option} {name!r} is not supported; use a layer of its own, or one of {[*ACTIVATIONS]}"
-        )
+        raise ModelError(f"the {option} {name!r} is custom, or else is not one of {[*ACTIVATIONS]}")
     return ACTIVATIONS[name]
 
 

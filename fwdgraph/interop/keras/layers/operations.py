@@ -69,6 +69,7 @@ _IN_TENSORFLOW = {
     "compat.v1.transpose": "transpose",
 }
 _TENSORFLOW_OPTIONS = {"slice_spec": "key", "shape": "newshape", "perm": "axes"}
+_MAY_BE_NONE = ("axis", "key", "x_min", "x_max")  # elsewhere, None stands for the default
 _OPERANDS = ("x", "y", "x1", "x2", "xs", "indices")
 
 
@@ -83,7 +84,7 @@ def _operation(name: str, layer: Use, /, *arguments: Any, **named: Any) -> Any:
     options = {
         key: tuple(value) if key == "axis" and isinstance(value, list) else value
         for key, value in options.items()
-        if key != "name" and (value is not None or key in ("key", "x_min", "x_max"))
+        if key != "name" and (value is not None or (key in _MAY_BE_NONE and not layer.is_keras_2))
     }
     results = flattened(_FUNCTIONS[name](*operands, **options))
     # NumPy makes float64 of integers and of lists of numbers, where Keras makes float32.
