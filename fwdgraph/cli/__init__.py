@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import json
 import errno
 import io
 import os
@@ -39,7 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows cannot take every name otherwise
     try:
-        options.command(load(options.model, shapes=dict(options.shape) or None), options)
+        shapes, constants = dict(options.shape) or None, dict(options.constants)
+        options.command(load(options.model, shapes, outputs=options.outputs, constants=constants), options)
         sys.stdout.flush()
     except (FwdGraphError, OSError, MemoryError) as error:
         if isinstance(error, OSError) and error.errno == _CLOSED_PIPE and error.filename is None:
@@ -82,7 +85,8 @@ def _run(graph: Graph, options: argparse.Namespace) -> None:
 
 def _bench(graph: Graph, options: argparse.Namespace) -> None:
     feeds = _feeds(graph, options) if options.input else None
-    print(timing_report(graph, options.model, feeds, options.batch, options.threads))
+    file = None if options.outputs or options.constants else options.model  # the file then computes more
+    print(timing_report(graph, file, feeds, options.batch, options.threads))
 
 
 def _compile(graph: Graph, options: argparse.Namespace) -> None:
@@ -123,6 +127,14 @@ def _named_shape(text: str) -> tuple[str, Shape]:
     return name, tuple(int(part) if part.isdecimal() else Name(part) for part in parts)
 
 
+def _constant(text: str) -> tuple[str, Any]:
+    name, _, value = text.rpartition("=")
+    with contextlib.suppress(ValueError):
+        if name:
+            return name, json.loads(value)
+    raise argparse.ArgumentTypeError(f"expected an input and its value, as in sr=16000; got {text!r}")
+
+
 def _state(text: str) -> tuple[str, str]:
     name, _, following = text.partition("=")
     if not name or not following:
@@ -154,6 +166,21 @@ def _parser() -> argparse.ArgumentParser:
             default=[],
             metavar="NAME=SIZES",
             help="pin or free the sizes of an input of an ONNX model, as in x=batch,32",
+        )
+        each.add_argument(
+            "--outputs",
+            type=lambda text: text.split(","),
+            action="extend",
+            metavar="NAMES",
+            help="compute only these tensors of an ONNX model, as in action,value",
+        )
+        each.add_argument(
+            "--constants",
+            type=_constant,
+            action="append",
+            default=[],
+            metavar="NAME=VALUE",
+            help="fix an input of an ONNX model, as in sr=16000 or scale=[1,2]",
         )
         if fed:
             files = (

@@ -29,7 +29,7 @@ Call = Callable[[], Any]
 
 
 def timing_report(
-    graph: Graph, file: Path, feeds: Sequence[Array] | None, rows: int | None, threads: int
+    graph: Graph, file: Path | None, feeds: Sequence[Array] | None, rows: int | None, threads: int
 ) -> str:
     """A table of the time per call on each engine, and of how far its outputs are from the executor's."""
     if feeds is not None and rows is not None:
@@ -92,10 +92,10 @@ def _random_feeds(graph: Graph, rows: int | None) -> list[Array]:
     ]
 
 
-def _in_onnx_runtime(graph: Graph, file: Path, arrays: Sequence[Array], threads: int) -> Call:
+def _in_onnx_runtime(graph: Graph, file: Path | None, arrays: Sequence[Array], threads: int) -> Call:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     runtime = importlib.import_module("onnxruntime")
-    if file.suffix.lower() == ".onnx":
+    if file and file.suffix.lower() == ".onnx":
         model: str | bytes = str(file.expanduser())
     else:
         from fwdgraph.interop.onnx_export import to_onnx

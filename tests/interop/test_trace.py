@@ -400,3 +400,14 @@ def test_the_norm_of_a_row_of_zeros_has_a_gradient():
     x = np.array([[0.0, 0], [3, 4]])
     gradients = fg.trace(lambda x: np.linalg.norm(x, axis=1).sum(), x).forward(x).backward()
     np.testing.assert_allclose(gradients["x"], [[0, 0], [0.6, 0.8]])
+
+
+def test_jax_arrays_are_weights_and_jax_functions_point_to_onnx(need):
+    jax, X = need("jax"), np.ones((3, 4), "float32")
+    weights = {"W": jax.device_put(np.full((4, 2), 0.25, "float32"))}
+    graph = fg.trace(lambda weights, x: np.tanh(x @ weights["W"]), weights, X)
+    assert list(graph.parameters) == ["W"]
+    np.testing.assert_allclose(graph(X), np.full((3, 2), np.tanh(1)), rtol=1e-6)
+    for function in (jax.numpy.tanh, jax.numpy.asarray):
+        with pytest.raises(fg.FwdGraphError, match=r"test_trace\.py.*through ONNX"):
+            fg.trace(lambda x: function(x), X)  # noqa: B023

@@ -10,7 +10,7 @@ from typing import Any
 
 from fwdgraph.errors import DTypeError, FwdGraphError, ModelError, ShapeError
 from fwdgraph.graph.graph import Graph
-from fwdgraph.interop.trace.arguments import Arguments, results_of
+from fwdgraph.interop.trace.arguments import Arguments, is_from_jax, results_of
 from fwdgraph.interop.trace.checking import Check, resized
 from fwdgraph.interop.trace.idioms import recognise
 from fwdgraph.interop.trace.tracer import Trace, Tracer
@@ -23,6 +23,11 @@ from fwdgraph.ops.activations import identity
 from fwdgraph.ops.slices import strided_slice
 
 Fixed = Mapping[str, str | None]  # the sizes that stay the example's, and the reason for each
+
+_THROUGH_ONNX = (
+    "JAX's functions cannot be traced; write this with NumPy's, or go through ONNX: "
+    "fg.from_onnx(jax2onnx.to_onnx(function, [('batch', features)]))"
+)
 
 
 def trace(function: Callable[..., Any], /, *args: Any, **options: Any) -> Graph:
@@ -129,6 +134,8 @@ def _at_users_line(error: Exception) -> FwdGraphError:
     own = [at for at, package in enumerate(packages) if package not in ("fwdgraph", "numpy", "scipy")]
     if own and packages[own[-1] + 1 :][:1] == ["scipy"]:
         message = f"SciPy's {frames[own[-1] + 1][0].f_code.co_name} cannot be traced: {message}"
+    if "JAX" in message or any(map(is_from_jax, packages)):  # JAX takes its own frames out of most errors
+        own, message = [at for at in own if not is_from_jax(packages[at])], _THROUGH_ONNX
     for frame, line in (frames[at] for at in own[-1:]):
         message = _with_line(message, Origin(frame.f_code.co_filename, line))
     return type(error)(message) if isinstance(error, FwdGraphError) else kind(message)

@@ -80,12 +80,18 @@ def _is_array(value: Any) -> bool:
     return hasattr(value, "__array__") and not isinstance(value, Node | np.generic)
 
 
+def is_from_jax(module: str) -> bool:
+    return module.partition(".")[0] in ("jax", "jaxlib")
+
+
 def _is_input(value: Any) -> bool:
     return isinstance(value, Node) and value.operation is INPUT
 
 
 def _with_weights(value: Any, path: tuple[Any, ...], weight: Callable[[Any, str], Any]) -> Any:
     """`value` with `weight(array, name)` for each array in it, named by the keys to it: layers.0.W."""
+    if is_from_jax(type(value).__module__) and _is_array(value):
+        value = np.asarray(value)
     if isinstance(value, Node) or (isinstance(value, np.ndarray) and value.dtype.kind in "fiub"):
         return weight(value, ".".join(map(str, path)))
     if isinstance(value, Mapping):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
+from fwdgraph.interop.onnx.batch import with_rows_aligned
 from fwdgraph.interop.onnx.conflicts import require_broadcast
-from fwdgraph.interop.onnx.rules import rule
+from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import require
 from fwdgraph.ir.arrays import BOOL, Array
 from fwdgraph.ir.node import Node
@@ -106,10 +107,15 @@ def _unary_rule(function: Callable[[Node], Node]) -> Callable[[Node], Node]:
     return convert
 
 
+def _broadcasting(operands: Sequence[Node], context: Context) -> Sequence[Node]:
+    operands = with_rows_aligned(operands, context.freed)
+    require_broadcast(*(operand.shape for operand in operands))
+    return operands
+
+
 def _binary_rule(function: Callable[[Node, Node], Node]) -> Callable[..., Node]:
-    def convert(*operands: Node) -> Node:
-        require_broadcast(*(operand.shape for operand in operands))
-        return functools.reduce(function, operands)
+    def convert(*operands: Node, context: Context) -> Node:
+        return functools.reduce(function, _broadcasting(operands, context))
 
     return convert
 
@@ -121,14 +127,13 @@ for _name, _binary in _BINARY.items():
 
 
 @rule("Mean")
-def mean_of(*operands: Node) -> Node:
-    return _binary_rule(ew.add)(*operands) / len(operands)
+def mean_of(*operands: Node, context: Context) -> Node:
+    return _binary_rule(ew.add)(*operands, context=context) / len(operands)
 
 
 @rule("Where")
-def choose(condition: Node, a: Node, b: Node) -> Node:
-    require_broadcast(condition.shape, a.shape, b.shape)
-    return where(condition, a, b)
+def choose(condition: Node, a: Node, b: Node, *, context: Context) -> Node:
+    return where(*_broadcasting([condition, a, b], context))
 
 
 @rule("Mod")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
-from fwdgraph.interop.onnx.rules import rule
+from fwdgraph.interop.onnx.batch import with_every_row
+from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, as_ints, require
 from fwdgraph.ir.arrays import INT64
 from fwdgraph.ir.node import Node
@@ -54,7 +55,8 @@ def gather(x: Node, indices: Node, *, axis: int = 0) -> Node:
 
 
 @rule("GatherElements")
-def gather_elements(x: Node, indices: Node, *, axis: int = 0) -> Node:
+def gather_elements(x: Node, indices: Node, *, axis: int = 0, context: Context) -> Node:
+    x, indices = with_every_row([x, indices], context.freed)
     return gathering.gather(x, axis, indices)
 
 
@@ -74,10 +76,11 @@ def gather_nd(x: Node, indices: Node, *, batch_dims: int = 0) -> Node:
     return gathering.gather_nd(x, indices, batch_dims)
 
 
-@rule("ScatterElements")
+@rule("Scatter", "ScatterElements")
 def scatter_elements(
-    x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: Literal["none", "add"] = "none"
+    x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: Literal["none", "add"] = "none", context: Context
 ) -> Node:
+    x, indices, updates = with_every_row([x, indices, updates], context.freed)
     return gathering.scatter(x, axis, indices, updates, reduce="add" if reduction == "add" else None)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from fwdgraph.interop.onnx.batch import with_rows_aligned
 from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal
-from fwdgraph.interop.onnx.rules import rule
+from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import require
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import broadcast
@@ -14,7 +15,12 @@ from fwdgraph.ops.movement import swap_last_axes
 
 
 @rule("MatMul")
-def matmul(a: Node, b: Node) -> Node:
+def matmul(a: Node, b: Node, *, context: Context) -> Node:
+    a, b = with_rows_aligned([a, b], context.freed, own_axes=2)
+    return _product(a, b)
+
+
+def _product(a: Node, b: Node) -> Node:
     require_equal(a.shape[-1], b.shape[-2 if b.ndim > 1 else -1])
     require_broadcast(a.shape[:-2], b.shape[:-2])
     return a @ b
@@ -31,7 +37,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Node:
-    result = matmul(swap_last_axes(a) if transA and a.ndim > 1 else a, b.T if transB else b)
+    result = _product(swap_last_axes(a) if transA and a.ndim > 1 else a, b.T if transB else b)
     result = result if alpha == 1 else result * alpha
     if c is not None and beta != 0:
         require_broadcast(result.shape, c.shape)

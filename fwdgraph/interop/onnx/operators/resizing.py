@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from fwdgraph.interop.onnx.batch import with_every_row
 from fwdgraph.interop.onnx.conflicts import require_equal
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, Value, require
@@ -39,9 +40,10 @@ Coordinates = Literal[
     "tf_half_pixel_for_nn",
 ]
 
+_JUST_OVER_HALF = 0.5 + 1e-6  # as in ONNX Runtime, a tie that float32 narrowly misses is still a tie
 _ROUNDING: dict[str, Callable[[Numbers], Numbers]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.ceil(at.astype(FLOAT64) - _JUST_OVER_HALF),
+    "round_prefer_ceil": lambda at: np.floor(at.astype(FLOAT64) + _JUST_OVER_HALF),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -146,7 +148,9 @@ def sample(
     align_corners: int = 0,
     mode: Literal["linear", "bilinear", "nearest", "cubic", "bicubic"] = "linear",
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+    context: Context,
 ) -> Node:
+    x, grid = with_every_row([x, grid], context.freed)
     require_equal(x.shape[0], grid.shape[0])
     ours = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)
     return to_dtype(grid_sample(x, grid, ours, padding_mode, bool(align_corners)), x.dtype)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from fwdgraph.interop.onnx.limits import MAX_STEPS
 from fwdgraph.interop.onnx.operators import shaping
 from fwdgraph.interop.onnx.rules import Context, rule
-from fwdgraph.interop.onnx.values import Ints, Tensors, Value, as_node, as_sizes
+from fwdgraph.interop.onnx.values import Ints, Tensors, Value, as_node, as_sizes, require
 from fwdgraph.ir.node import Node
 from fwdgraph.ops.checks import fixed, listed
 
@@ -31,6 +33,23 @@ def split_to_sequence(
 @rule("SequenceConstruct")
 def sequence_construct(*tensors: Node) -> Tensors:
     return Tensors(tensors)
+
+
+@rule("SequenceEmpty")
+def sequence_empty(*, dtype: int = 1) -> Tensors:
+    return Tensors(())
+
+
+@rule("SequenceInsert")
+def sequence_insert(sequence: Tensors, tensor: Node, position: Ints | None = None) -> Tensors:
+    at = len(sequence.items) if position is None else position[0]
+    require(abs(at) <= listed(len(sequence.items), MAX_STEPS), f"the list has no place {at}")
+    return Tensors((*sequence.items[:at], tensor, *sequence.items[at:]))
+
+
+@rule("SequenceLength")
+def sequence_length(sequence: Tensors) -> Value:
+    return np.asarray(len(sequence.items), np.int64)
 
 
 @rule("SequenceAt")

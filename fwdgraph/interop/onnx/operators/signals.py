@@ -32,6 +32,13 @@ for _name, _weights in _WINDOWS.items():
     rule(f"{_name}Window")(_window_rule(_weights))
 
 
+@rule("HammingWindow", since=29)
+def hamming_window(
+    size: Array, *, alpha: float = 0.54, beta: float = 0.46, output_datatype: int = 1, periodic: int = 1
+) -> Array:
+    return _window_rule((alpha, beta))(size, output_datatype=output_datatype, periodic=periodic)
+
+
 @rule("STFT")
 def short_time_transform(
     x: Node,
