@@ -51,7 +51,7 @@ def reshape_rows(x: Node, target: Shape, batch: Batch) -> Node:
 
 
 def _with_rows_on(x: Node, target: Shape, axis: int, batch: Batch) -> Node:
-    """Each row of `x` in the shape `target`, one after the other along `axis`. Without rows, all are alike."""
+    """Each row of `x` in the shape `target`, one after the other along `axis`. Stored rows are alike."""
     if found := row_axes(x.shape, batch.name):
         at = found[0] + x.ndim
         x = reshape(x, (*x.shape[:at], batch.name, *as_exported(x.shape[at:], batch)))
@@ -62,7 +62,7 @@ def _with_rows_on(x: Node, target: Shape, axis: int, batch: Batch) -> Node:
 
 
 def with_rows_aligned(operands: Sequence[Node], batch: Batch | None, own_axes: int = 0) -> Sequence[Node]:
-    """The operands with a freed batch of 1 on one axis, so that they broadcast but for their last `own_axes`."""
+    """The operands with a freed batch of 1 on one axis, so that all but their last `own_axes` broadcast."""
     if batch is None or batch.exported != 1:
         return operands
     placed = [(x, at) for x in operands for at in row_axes(x.shape, batch.name)[:1] if at < -own_axes]
@@ -86,10 +86,13 @@ def with_rows_aligned(operands: Sequence[Node], batch: Batch | None, own_axes: i
 
 
 def with_every_row(operands: Sequence[Node], batch: Batch | None) -> Sequence[Node]:
-    """For an op that does not broadcast: an operand that was stored for one row serves all that another has."""
+    """For an op that does not broadcast: an operand that was stored for one row serves every row."""
     if batch is None or all(x.shape[:1] != (batch.name,) for x in operands):
         return operands
-    return [broadcast_to(x, (batch.name, *x.shape[1:])) if x.shape[:1] == (batch.exported,) == (1,) else x for x in operands]
+    return [
+        broadcast_to(x, (batch.name, *x.shape[1:])) if x.shape[:1] == (batch.exported,) == (1,) else x
+        for x in operands
+    ]
 
 
 def require_separate_rows(nodes: Sequence[Node], batch: Batch) -> None:

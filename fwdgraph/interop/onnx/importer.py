@@ -55,7 +55,9 @@ class Job(NamedTuple):
     refusals: Mapping[str, str]  # for the results of unsupported nodes in branches, which may not be taken
 
 
-def import_model(model: onnx.ModelProto, shapes: Mapping[str, Any] | None, outputs: Any, constants: Any) -> Graph:
+def import_model(
+    model: onnx.ModelProto, shapes: Mapping[str, Any] | None, outputs: Any, constants: Any
+) -> Graph:
     graph, opsets, part = model.graph, reading.opsets(model), Selection(model, outputs, constants)
     refusals = check_support(model, part)
     is_whole = shapes in (None, {}) and outputs is None and not part.constants
@@ -67,7 +69,9 @@ def import_model(model: onnx.ModelProto, shapes: Mapping[str, Any] | None, outpu
     while True:  # each restart removes one free size
         fed = inputs.nodes()
         values: dict[str, Value] = {**stored, **{each.name: each for each in fed}}
-        importer = GraphImporter(Job(inputs, opsets, Budget(), weights, refusals), values, weights, named=True)
+        importer = GraphImporter(
+            Job(inputs, opsets, Budget(), weights, refusals), values, weights, named=True
+        )
         with suppress(_Restart):
             importer.add_all(nodes)
             return Graph([importer.node(name) for name in part.outputs], fed)
@@ -165,7 +169,9 @@ class GraphImporter:
         self, captured: Mapping[str, Value], graph: onnx.GraphProto, fed: Sequence[Value]
     ) -> list[Value]:
         lifted = self._job.weights.intersection(captured)  # the subgraph's own weights come from outside too
-        nodes = [x for x in reading.needed_nodes(graph) if x.op_type != "Constant" or lifted.isdisjoint(x.output)]
+        nodes = [
+            x for x in reading.needed_nodes(graph) if x.op_type != "Constant" or lifted.isdisjoint(x.output)
+        ]
         for name in (name for node in nodes for name in node.output if name in self._job.refusals):
             raise ModelError(self._job.refusals[name])
         values = {

@@ -27,9 +27,7 @@ class Inputs:
         self._types = {each.name: each.type.tensor_type for each in declared}
         self.shapes = _declared(self._types)
         self.batch: Batch | None = None
-        self._options = {
-            each.name: json.loads(marks_of(each).get(INPUT_OPTIONS, "{}")) for each in declared
-        }
+        self._options = {each.name: json.loads(marks_of(each).get(INPUT_OPTIONS, "{}")) for each in declared}
         wanted = self._checked({} if asked is None else asked)
         self._chosen = set(free_names(size for shape in wanted.values() for size in shape))
         changes = [pair for name in wanted for pair in zip(self.shapes.get(name, ()), wanted[name])]

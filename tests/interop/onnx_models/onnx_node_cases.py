@@ -26,7 +26,7 @@ from fwdgraph.ir.shapes import Shape
 
 @functools.cache
 def node_cases():
-    """The cases of one imported operator whose tensors are all floats of 16 to 64 bits, integers or booleans."""
+    """The cases of one imported operator whose tensors are floats of 16 to 64 bits, integers or bool."""
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
     return [case for case in cases if "_expanded" not in case.name and _in_scope(case.model.graph)]

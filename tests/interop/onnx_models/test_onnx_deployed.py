@@ -8,10 +8,11 @@ import pytest
 import fwdgraph as fg
 from fwdgraph.cli import main
 
-onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnx")
 pytest.importorskip("onnxruntime")
 
-from onnx_models import assert_same, model, normal, runtime_outputs  # noqa: E402
+import onnx
+from onnx_models import assert_same, model, normal, runtime_outputs
 
 DEPLOYED = "silero_vad magika_v3_3 yunet_n_dynamic gtcrn dtln_1 basic_pitch_nmp swift_f0 ppocr_det_v3"
 
@@ -22,14 +23,20 @@ def test_a_deployed_model_matches_onnx_runtime_and_has_its_weights(name, data_di
     made, graph = onnx.load(folder / f"{name}.onnx"), fg.load(folder / f"{name}.onnx")
     assert sum(each.nbytes for each in graph.parameters.values()) > 0.55 * made.ByteSize()
     for shapes in json.loads((folder / "index.json").read_text())[name]["shapes"]:
-        feeds = [random.uniform(0, 1 if x.dtype.kind == "f" else 256, shapes[x.name]).astype(x.dtype) for x in graph.inputs]
+        feeds = [
+            random.uniform(0, 1 if x.dtype.kind == "f" else 256, shapes[x.name]).astype(x.dtype)
+            for x in graph.inputs
+        ]
         feeds = [np.array(16000) if x.name == "sr" else feed for x, feed in zip(graph.inputs, feeds)]
         found = graph(*feeds)
-        for array, wanted in zip(found if isinstance(found, tuple) else [found], runtime_outputs(made, *feeds), strict=True):
+        for array, wanted in zip(
+            found if isinstance(found, tuple) else [found], runtime_outputs(made, *feeds), strict=True
+        ):
             np.testing.assert_allclose(array, wanted, atol=1e-6 + 1e-3 * np.abs(wanted).max(), strict=True)
 
 
-POLICY = """(float[N,2] x, int64 mode, float[N] unused, string[1] text) => (float[N,2] action, int64[2,K] found) {
+POLICY = """(float[N,2] x, int64 mode, float[N] unused, string[1] text)
+    => (float[N,2] action, int64[2,K] found) {
     hidden = MatMul(x, W)  found = NonZero(x)  dead = other.Unknown(text)  fast = Equal(mode, one)
     action = If(fast) <then_branch = a () => (float[N,2] p) {p = Relu(hidden)},
                        else_branch = b () => (float[N,2] q) {q = other.Unknown(hidden)}>
@@ -57,7 +64,9 @@ def test_outputs_and_constants_choose_the_part_that_is_imported(tmp_path, capsys
 
 
 def test_what_no_output_needs_does_not_block_a_load():
-    made = model("(float[2] x, string[1] text) => (float[2] y) {dead = other.Unknown(text, z)  y = Neg(x)}", z=[1j])
+    made = model(
+        "(float[2] x, string[1] text) => (float[2] y) {dead = other.Unknown(text, z)  y = Neg(x)}", z=[1j]
+    )
     assert fg.from_onnx(made)([1, 2]).tolist() == [-1, -2]
 
 
@@ -65,7 +74,9 @@ def test_weights_in_constant_nodes_and_in_branches_train():
     made = model("""(float[N,2] x, bool c) => (float[N,1] y) {
         V = Constant<value = float[2,2] {1, 2, 3, 4}>()  half = Constant<value = float {0.5}>()
         h = MatMul(x, V)  g = Mul(h, half)
-        y = If(c) <then_branch = a () => (float[N,1] p) {W = Constant<value = float[2,1] {1, -1}>() p = MatMul(g, W)},
+        y = If(c) <then_branch = a () => (float[N,1] p) {
+                       W = Constant<value = float[2,1] {1, -1}>()  p = MatMul(g, W)
+                   },
                    else_branch = b () => (float[N,1] q) <float[2,1] U = {2, 0}> {q = MatMul(g, U)}>
     }""")
     graph = fg.from_onnx(made)
@@ -76,18 +87,25 @@ def test_weights_in_constant_nodes_and_in_branches_train():
 
 def test_float16_is_widened(tmp_path):
     W, X = normal(40, 30).astype("float16"), normal(3, 40).astype("float16")
-    onnx.save(model("(float16[N,40] x) => (float16[N,30] y) {h = MatMul(x, W) y = Cast<to=10>(h)}", W=W), tmp_path / "m.onnx")
+    onnx.save(
+        model("(float16[N,40] x) => (float16[N,30] y) {h = MatMul(x, W) y = Cast<to=10>(h)}", W=W),
+        tmp_path / "m.onnx",
+    )
     graph = fg.load(tmp_path / "m.onnx")
     assert graph.parameters["W"].dtype == "float32"
     assert_same(graph(X), [X.astype("float32") @ W.astype("float32")])
 
 
 def test_random_operators_draw_for_each_row_of_a_freed_batch():
-    made = model("""(float[1,2] p) => (float[1,2] a, float[1,2] b, float[1,2] c, float[1,2] d, float[1,2] e, int32[1,2] f) {
+    made = model(
+        """(float[1,2] p)
+        => (float[1,2] a, float[1,2] b, float[1,2] c, float[1,2] d, float[1,2] e, int32[1,2] f) {
         a = RandomNormal<shape=[1,2], mean=3.0, scale=2.0>()  b = RandomNormalLike(stored)
         c = RandomUniform<shape=[1,2], low=1.0, high=5.0>()  d = RandomUniformLike(p)
         e = Bernoulli(p)  logits = Log(p)  f = Multinomial<sample_size=2>(logits)
-    }""", stored=(1, 2))
+    }""",
+        stored=(1, 2),
+    )
     found = np.array(fg.from_onnx(made, {"p": ("batch", 2)})(np.tile([0.2, 0.8], (20000, 1)), seed=0))
     np.testing.assert_allclose(found.mean(1)[:, 1], [3, 0, 3, 0.5, 0.8, 0.8], atol=0.04)
     np.testing.assert_allclose(found.std(1)[:, 1], [2, 1, 4 / 12**0.5, 12**-0.5, 0.4, 0.4], atol=0.04)
@@ -108,7 +126,10 @@ def test_random_operators_draw_for_each_row_of_a_freed_batch():
             {"heads": [2, 4, 5], "q": (2, 3, 4), "flat": [1, 6, 5]},
         ),
         ("v, i = TopK(x, k)  y = ScatterElements<axis=2>(base, i, v)", {"k": [2], "base": (1, 5, 8)}),
-        ("i = Unsqueeze(x, one)  g = GridSample(i, grid)  y = Squeeze(g, one)", {"one": [1], "grid": (1, 3, 3, 2)}),
+        (
+            "i = Unsqueeze(x, one)  g = GridSample(i, grid)  y = Squeeze(g, one)",
+            {"one": [1], "grid": (1, 3, 3, 2)},
+        ),
     ],
     ids=["self-attention", "learnt query", "routing", "warping"],
 )
@@ -126,7 +147,9 @@ def test_stft_follows_a_free_length(engine):
         assert_same(call(X), runtime_outputs(made, X))
 
 
-@pytest.mark.parametrize(("rounding", "old", "new"), [("round_prefer_ceil", 20, 6), ("round_prefer_floor", 2, 7)])
+@pytest.mark.parametrize(
+    ("rounding", "old", "new"), [("round_prefer_ceil", 20, 6), ("round_prefer_floor", 2, 7)]
+)
 def test_resize_sees_a_tie_that_float32_misses(rounding, old, new):
     node = f'y = Resize<nearest_mode="{rounding}">(x, , , sizes)'
     made, X = model(f"(float[1,1,n] x) => (float[1,1,m] y) {{{node}}}", sizes=[1, 1, new]), normal(1, 1, old)

@@ -78,7 +78,13 @@ def gather_nd(x: Node, indices: Node, *, batch_dims: int = 0) -> Node:
 
 @rule("Scatter", "ScatterElements")
 def scatter_elements(
-    x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: Literal["none", "add"] = "none", context: Context
+    x: Node,
+    indices: Node,
+    updates: Node,
+    *,
+    axis: int = 0,
+    reduction: Literal["none", "add"] = "none",
+    context: Context,
 ) -> Node:
     x, indices, updates = with_every_row([x, indices, updates], context.freed)
     return gathering.scatter(x, axis, indices, updates, reduce="add" if reduction == "add" else None)

@@ -40,7 +40,13 @@ def normal(
 
 @rule("RandomNormalLike", whole=False)
 def normal_like(
-    x: Value, *, dtype: int | None = None, mean: float = 0, scale: float = 1, seed: float = 0, context: Context
+    x: Value,
+    *,
+    dtype: int | None = None,
+    mean: float = 0,
+    scale: float = 1,
+    seed: float = 0,
+    context: Context,
 ) -> Node:
     return _spread(random.normal(*_like(x, dtype, context)), scale, mean)
 
@@ -66,7 +72,11 @@ def bernoulli(p: Node, *, dtype: int | None = None, seed: float = 0, context: Co
 
 
 @rule("Multinomial", whole=False)
-def multinomial(logits: Node, *, dtype: int = 6, sample_size: int = 1, seed: float = 0, context: Context) -> Node:
+def multinomial(
+    logits: Node, *, dtype: int = 6, sample_size: int = 1, seed: float = 0, context: Context
+) -> Node:
     require(logits.ndim == 2, "its operand must have the shape (batch, classes)")
     rows, classes = _for_each_row(logits.shape, context)
-    return to_dtype(random.categorical(broadcast_to(logits[:, None], (rows, sample_size, classes))), dtype_of(dtype))
+    return to_dtype(
+        random.categorical(broadcast_to(logits[:, None], (rows, sample_size, classes))), dtype_of(dtype)
+    )

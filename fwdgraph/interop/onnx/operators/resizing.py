@@ -19,7 +19,6 @@ from fwdgraph.ir.sizes import Size, scaled
 from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.counts import Numbers, indices_below, number
 from fwdgraph.ops.elementwise import to_dtype
-from fwdgraph.ops.layers.sampling import affine_grid, grid_sample
 from fwdgraph.ops.layers.resizing import (
     centres_aligned,
     corners_aligned,
@@ -28,6 +27,7 @@ from fwdgraph.ops.layers.resizing import (
     resample,
     resample_nearest,
 )
+from fwdgraph.ops.layers.sampling import affine_grid, grid_sample
 
 Mode = Literal["nearest", "linear", "cubic"]
 Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]

@@ -51,7 +51,9 @@ def short_time_transform(
     if x.ndim == 2:  # as PyTorch writes it, and ONNX Runtime allows
         x = x[..., None]
     require(x.ndim == 3, "its signal must have the shape (batch, samples, 1 or 2)")
-    length = fixed((x.shape[1] if window is None else window.shape[0]) if frame_length is None else frame_length.item())
+    length = fixed(
+        (x.shape[1] if window is None else window.shape[0]) if frame_length is None else frame_length.item()
+    )
     frames = patches(x, 1, length, frame_step.item())
     if window is not None:
         require_equal(window.shape[0], length)
@@ -61,7 +63,12 @@ def short_time_transform(
 
 @rule("DFT", since=20)
 def transform(
-    x: Node, dft_length: Array | None = None, axis: Array | None = None, *, inverse: int = 0, onesided: int = 0
+    x: Node,
+    dft_length: Array | None = None,
+    axis: Array | None = None,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
 ) -> Any:
     along = -2 if axis is None else axis.item()
     signal = np.moveaxis(x, along, -2)  # type: ignore[call-overload]
