@@ -85,8 +85,8 @@ def _run(graph: Graph, options: argparse.Namespace) -> None:
 
 def _bench(graph: Graph, options: argparse.Namespace) -> None:
     feeds = _feeds(graph, options) if options.input else None
-    file = None if options.outputs or options.constants else options.model  # the file then computes more
-    print(timing_report(graph, file, feeds, options.batch, options.threads))
+    is_whole = not (options.outputs or options.constants)
+    print(timing_report(graph, options.model, is_whole, feeds, options.batch, options.threads))
 
 
 def _compile(graph: Graph, options: argparse.Namespace) -> None:

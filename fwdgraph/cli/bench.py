@@ -29,7 +29,7 @@ Call = Callable[[], Any]
 
 
 def timing_report(
-    graph: Graph, file: Path | None, feeds: Sequence[Array] | None, rows: int | None, threads: int
+    graph: Graph, file: Path, is_whole: bool, feeds: Sequence[Array] | None, rows: int | None, threads: int
 ) -> str:
     """A table of the time per call on each engine, and of how far its outputs are from the executor's."""
     if feeds is not None and rows is not None:
@@ -50,7 +50,7 @@ def timing_report(
         notes.append("ONNX Runtime is not installed.")
     else:
         try:
-            calls["ONNX Runtime"] = _in_onnx_runtime(graph, file, arrays, threads)
+            calls["ONNX Runtime"] = _in_onnx_runtime(graph, file if is_whole else None, arrays, threads)
         except Exception as error:  # its errors have no common base
             notes.append(f"ONNX Runtime cannot run this: {' '.join(str(error).split())}")
 

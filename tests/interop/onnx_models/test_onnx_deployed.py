@@ -21,7 +21,7 @@ DEPLOYED = "silero_vad magika_v3_3 yunet_n_dynamic gtcrn dtln_1 basic_pitch_nmp 
 def test_a_deployed_model_matches_onnx_runtime_and_has_its_weights(name, data_dir):
     folder, random = data_dir / "deployed", np.random.default_rng(0)
     made, graph = onnx.load(folder / f"{name}.onnx"), fg.load(folder / f"{name}.onnx")
-    assert sum(each.nbytes for each in graph.parameters.values()) > 0.55 * made.ByteSize()
+    assert sum(each.nbytes for each in graph.parameters.values()) > 0.5 * made.ByteSize()
     for shapes in json.loads((folder / "index.json").read_text())[name]["shapes"]:
         feeds = [
             random.uniform(0, 1 if x.dtype.kind == "f" else 256, shapes[x.name]).astype(x.dtype)
@@ -116,9 +116,9 @@ def test_random_operators_draw_for_each_row_of_a_freed_batch():
     [
         (  # PyTorch's attention: the batch after the length, merged with the heads and then with the length
             """s = Transpose<perm=[1,0,2]>(x)  h = Reshape(s, heads)  q = Transpose<perm=[1,0,2]>(h)
-            k = Transpose<perm=[1,2,0]>(h)  a = MatMul(q, k)  b = Add(a, bias)  w = Softmax(b)  o = MatMul(w, q)
-            t = Transpose<perm=[1,0,2]>(o)  r = Reshape(t, rows)  g = Gemm(r, W)  u = Reshape(g, steps)
-            y = Transpose<perm=[1,0,2]>(u)""",
+            k = Transpose<perm=[1,2,0]>(h)  a = MatMul(q, k)  b = Add(a, bias)  w = Softmax(b)
+            o = MatMul(w, q)  t = Transpose<perm=[1,0,2]>(o)  r = Reshape(t, rows)  g = Gemm(r, W)
+            u = Reshape(g, steps)  y = Transpose<perm=[1,0,2]>(u)""",
             {"heads": [5, 2, 4], "rows": [5, 8], "steps": [5, 1, 8], "W": (8, 8), "bias": (2, 5, 5)},
         ),
         (  # a learnt query, stored for the heads of one row

@@ -71,12 +71,12 @@ def transform(
     onesided: int = 0,
 ) -> Any:
     along = -2 if axis is None else axis.item()
-    signal = np.moveaxis(x, along, -2)  # type: ignore[call-overload]
+    signal = np.moveaxis(x, along, -2)  # type: ignore[type-var]
     if dft_length is not None:
         length = dft_length.item()
     else:
         length = 2 * (fixed(x.shape[along]) - 1) if inverse and onesided else fixed(x.shape[along])
-    return np.moveaxis(dft(signal, length, bool(inverse), bool(onesided)), -2, along)  # type: ignore[call-overload]
+    return np.moveaxis(dft(signal, length, bool(inverse), bool(onesided)), -2, along)  # type: ignore[type-var]
 
 
 @rule("DFT")
