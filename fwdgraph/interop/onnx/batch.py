@@ -95,6 +95,15 @@ def with_every_row(operands: Sequence[Node], batch: Batch | None) -> Sequence[No
     ]
 
 
+def rows_to_index(x: Node, indices: Node, batch: Batch | None) -> Node | None:
+    """`x` with a new axis for the rows, if indices into it were stored for one row, as in mask[0, keys]."""
+    if batch is None or batch.exported != 1 or indices.ndim < 2 or indices.shape[0] != 1:
+        return None
+    if row_axes(x.shape, batch.name) != [-x.ndim] or row_axes(indices.shape, batch.name):
+        return None
+    return reshape(x, (batch.name, *as_exported(x.shape, batch)))
+
+
 def require_separate_rows(nodes: Sequence[Node], batch: Batch) -> None:
     """The file shows what happens to its fixed rows. That holds for more only if no row affects another."""
     harmless = owners(node for node in nodes if _indexes_within_rows(node, batch))

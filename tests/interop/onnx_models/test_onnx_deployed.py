@@ -22,6 +22,9 @@ def test_a_deployed_model_matches_onnx_runtime_and_has_its_weights(name, data_di
     folder, random = data_dir / "deployed", np.random.default_rng(0)
     made, graph = onnx.load(folder / f"{name}.onnx"), fg.load(folder / f"{name}.onnx")
     assert sum(each.nbytes for each in graph.parameters.values()) > 0.5 * made.ByteSize()
+    if name == "ppocr_det_v3":  # it finds no text in noise, so its logits say more than its zeros
+        made.graph.output[0].name = made.graph.node[-1].input[0]
+        graph = graph.with_outputs(graph.outputs[0].inputs[0])
     for shapes in json.loads((folder / "index.json").read_text())[name]["shapes"]:
         feeds = [
             random.uniform(0, 1 if x.dtype.kind == "f" else 256, shapes[x.name]).astype(x.dtype)
@@ -125,13 +128,17 @@ def test_random_operators_draw_for_each_row_of_a_freed_batch():
             "k = Reshape(x, heads)  a = MatMul(q, k)  y = Reshape(a, flat)",
             {"heads": [2, 4, 5], "q": (2, 3, 4), "flat": [1, 6, 5]},
         ),
+        (  # the two ways in which exporters index a mask by row
+            "a = GatherND(x, pairs)  f = Flatten<axis=2>(x)  b = Gather(f, flat)  y = Add(a, b)",
+            {"pairs": [[[0, 3], [0, 1]]], "flat": [[4, 0]]},
+        ),
         ("v, i = TopK(x, k)  y = ScatterElements<axis=2>(base, i, v)", {"k": [2], "base": (1, 5, 8)}),
         (
             "i = Unsqueeze(x, one)  g = GridSample(i, grid)  y = Squeeze(g, one)",
             {"one": [1], "grid": (1, 3, 3, 2)},
         ),
     ],
-    ids=["self-attention", "learnt query", "routing", "warping"],
+    ids=["self-attention", "learnt query", "masks", "routing", "warping"],
 )
 def test_a_freed_batch_gives_what_each_row_gives_alone(nodes, stored, engine):
     made, X = model(f"(float[1,5,8] x) => (float[1,A,B] y) {{{nodes}}}", **stored), normal(3, 5, 8)

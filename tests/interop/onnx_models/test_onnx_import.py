@@ -140,18 +140,19 @@ def test_a_long_chain_needs_no_recursion():
 
 
 def test_all_that_is_unsupported_is_listed_in_one_error():
-    text = """(float16[2] h, float[2, 2] x) => (float[2] y) {
+    text = """(bfloat16[2] h, float[2, 2] x) => (float[2] y) {
         a = Det(x) b = Det(x) c = other.Relu(x) d = Relu<slope=2.0>(x) e = Pad<mode="mirror">(x, x)
-        f = Cast<to=10>(x) g, g2, g3 = BatchNormalization<training_mode=1>(x, x, x, x, x) y = NonZero(x)}"""
+        f = Cast<to=16>(h) g, g2, g3 = BatchNormalization<training_mode=1>(x, x, x, x, x) i = NonZero(x)
+        y = Sum(a, b, c, d, e, f, g, i)}"""
     with pytest.raises(fg.ModelError) as caught:
         fg.from_onnx(model(text))
     listed = [
-        "input of type float16 (at 'h')",
+        "input of type bfloat16 (at 'h')",
         "Det (at 'a' and 1 more)",
         "other.Relu",
         "Relu with slope=2.0",
     ]
-    for part in [*listed, "Pad with mode='mirror'", "Cast to float16", "training_mode=1", "NonZero"]:
+    for part in [*listed, "Pad with mode='mirror'", "Cast to bfloat16", "training_mode=1", "NonZero"]:
         assert part in str(caught.value)
 
 

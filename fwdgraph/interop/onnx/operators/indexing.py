@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from fwdgraph.interop.onnx.batch import with_every_row
+from fwdgraph.interop.onnx.batch import rows_to_index, with_every_row
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.values import Ints, as_ints, require
 from fwdgraph.ir.arrays import INT64
@@ -12,6 +12,7 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import Shape, from_end
 from fwdgraph.ir.sizes import Size
 from fwdgraph.ops import gathering, sorting
+from fwdgraph.ops.checks import fixed
 from fwdgraph.ops.counts import count
 from fwdgraph.ops.elementwise import to_dtype, where
 from fwdgraph.ops.indexing import take
@@ -47,8 +48,10 @@ def _sliced(x: Node, axis: int, start: Size, end: Size, step: int) -> Node:
 
 
 @rule("Gather")
-def gather(x: Node, indices: Node, *, axis: int = 0) -> Node:
+def gather(x: Node, indices: Node, *, axis: int = 0, context: Context) -> Node:
     along = from_end(axis, x.ndim)
+    if along == -x.ndim and (rows := rows_to_index(x, indices, context.freed)) is not None:
+        return take(rows, indices[0], along)
     if indices.is_a(CONSTANT) and not indices.shape:
         return index_along(x, along, int(indices.attrs["value"]))  # a view, which copies nothing
     return take(x, indices, along)
@@ -72,7 +75,9 @@ def reverse_sequence(
 
 
 @rule("GatherND")
-def gather_nd(x: Node, indices: Node, *, batch_dims: int = 0) -> Node:
+def gather_nd(x: Node, indices: Node, *, batch_dims: int = 0, context: Context) -> Node:
+    if not batch_dims and (rows := rows_to_index(x, indices, context.freed)) is not None:
+        return rows[(slice(None), *(indices[0, ..., at] for at in range(fixed(indices.shape[-1]))))]
     return gathering.gather_nd(x, indices, batch_dims)
 
 
