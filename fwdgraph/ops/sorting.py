@@ -29,6 +29,7 @@ from fwdgraph.ops.slices import strided_slice
 
 __all__ = ["argsort", "sort", "topk"]
 
+RESULTS = ("values", "indices")
 _MOST_SELECTED = 64  # up to here, a pass over the axis for each element beats sorting all of it
 
 Ranked = tuple[Node, Node]  # a key, and a tag that breaks ties
@@ -47,7 +48,7 @@ def sort(x: Operand, axis: int = -1, descending: bool = False, *, name: str | No
     return gather(x, axis, argsort(x, axis, descending))
 
 
-@composite(results=("values", "indices"))
+@composite(results=RESULTS)
 def topk(
     x: Operand, k: Size, axis: int = -1, largest: bool = True, *, name: str | None = None
 ) -> tuple[Node, Node]:

@@ -22,6 +22,7 @@ from fwdgraph.ir.op import Kind, Op
 from fwdgraph.ir.provenance import current_scope
 from fwdgraph.ir.sizes import free_names, magnitude, terms_of
 from fwdgraph.ir.subgraph import subgraphs_of
+from fwdgraph.ops import sorting
 from fwdgraph.ops.layers.recurrent import RESULTS
 from fwdgraph.ops.leaves import CONSTANT, INPUT, PARAMETER, stand_in
 from fwdgraph.ops.slices import patches
@@ -146,9 +147,9 @@ class _Reader:
         if "operands" in options:
             options.update(zip(options.pop("operands"), inputs, strict=True))
             inputs = ()
-        if op not in ("rnn", "gru", "lstm"):
+        if op not in ("rnn", "gru", "lstm", "topk"):
             return BUILDERS[op](*inputs, **options)
-        result = RESULTS.index(options.pop("result"))
+        result = (sorting.RESULTS if op == "topk" else RESULTS).index(options.pop("result"))
         call = (op, inputs, current_scope.get(), *options.items())
         if call not in self._results:  # the results of one layer share its steps
             returned: Any = BUILDERS[op](*inputs, **options)

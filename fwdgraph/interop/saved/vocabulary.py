@@ -40,7 +40,10 @@ from fwdgraph.ops import (
 from fwdgraph.ops.define import Builder
 
 _PUBLIC = {
-    **{family: " ".join(family.__all__) for family in (core, activations, losses, layers, trigonometry)},
+    **{
+        family: " ".join(family.__all__)
+        for family in (core, activations, losses, layers, sorting, trigonometry)
+    },
     elementwise: """add subtract multiply divide floor_divide power maximum minimum less less_equal equal
         not_equal greater greater_equal negative abs floor rint exp expm1 log log1p sqrt sin cos tanh erf
         erfc where cast clip stop_gradient gradient fmod""",
@@ -50,7 +53,6 @@ _PUBLIC = {
     labels: "label",
     padding: "pad",
     cumulative: "cumsum",
-    sorting: "sort argsort",
 }
 
 
