@@ -94,6 +94,11 @@ def define_op(name: str, body: Builder, gradient: Gradient | None = None) -> Bui
     return traceable(function)
 
 
+def no_gradient(g: Node, y: Node, *operands: Node, **options: Any) -> list[None]:
+    """The rule of an op that has no slope. A run then need not keep the values inside it."""
+    return [None] * len(operands)
+
+
 def as_nodes(values: Sequence[Any], weak: bool = True) -> list[Node]:
     """Make constants of what is not a node. As in NumPy, a number or a size adapts to the others."""
     strong = {

@@ -18,9 +18,9 @@ from fwdgraph.ir.arrays import FLOAT32, INT64, DType, as_dtype
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import Shape, as_shape
 from fwdgraph.ops import reductions
-from fwdgraph.ops.define import Operand, define_op
+from fwdgraph.ops.define import Operand, define_op, no_gradient
 from fwdgraph.ops.draw_keys import GOLDEN, UINT64, hashed, new_key
-from fwdgraph.ops.elementwise import cast, cos, log, sqrt, stop_gradient, to_float
+from fwdgraph.ops.elementwise import cast, cos, log, sqrt, to_float
 from fwdgraph.ops.gathering import positions
 
 __all__ = ["categorical", "normal", "uniform"]
@@ -64,12 +64,13 @@ def _normal(key: Node, shape: Shape, dtype: DType) -> Node:
 
 def _categorical(logits: Node, key: Node, axis: int) -> Node:
     """The largest logit after Gumbel's noise is added, which is kept finite, as -inf must never win."""
-    logits = to_float(stop_gradient(logits))
+    logits = to_float(logits)
     evenly = _uniform(key, logits.shape, logits.dtype) + np.finfo(logits.dtype).tiny
     noisy = logits - reductions.max(logits, axis, keepdims=True) - log(-log(evenly))
     return reductions.argmax(noisy, axis)
 
 
 # A file holds these with their bodies, so that its draws stay the same in every release.
-_UNIFORM, _NORMAL = define_op("random_uniform", _uniform), define_op("random_normal", _normal)
-_CATEGORICAL = define_op("random_categorical", _categorical)
+_UNIFORM = define_op("random_uniform", _uniform, no_gradient)
+_NORMAL = define_op("random_normal", _normal, no_gradient)
+_CATEGORICAL = define_op("random_categorical", _categorical, no_gradient)

@@ -17,8 +17,8 @@ from fwdgraph.ir.sizes import Size, as_size
 from fwdgraph.ops import reductions
 from fwdgraph.ops.control import scan, while_loop
 from fwdgraph.ops.counts import arange, count
-from fwdgraph.ops.define import Operand, composite
-from fwdgraph.ops.elementwise import cast, equal, stop_gradient, where
+from fwdgraph.ops.define import Operand, composite, define_op, no_gradient
+from fwdgraph.ops.elementwise import cast, equal, where
 from fwdgraph.ops.formulas import is_nan
 from fwdgraph.ops.gathering import gather
 from fwdgraph.ops.indexing import take
@@ -35,7 +35,7 @@ _MOST_SELECTED = 64  # up to here, a pass over the axis for each element beats s
 Ranked = tuple[Node, Node]  # a key, and a tag that breaks ties
 
 
-@composite()
+@composite(no_gradient)
 def argsort(x: Operand, axis: int = -1, descending: bool = False, *, name: str | None = None) -> Node:
     """The indices that sort an axis. Equal elements keep their order, and NaN counts as the largest."""
     along = from_end(axis, x.ndim)
@@ -57,13 +57,13 @@ def topk(
     if isinstance(k, int) and k < 0:
         raise ShapeError(f"k cannot be negative, got {k}")
     x = provided(x, k, x.shape[along], f"k = {k} is more than the length of the axis")
-    indices = _first_indices(x, k, along, largest)
+    indices = _TOP_INDICES(x, k=k, axis=along, descending=largest)
     return gather(x, axis, indices), indices
 
 
 def _first_indices(x: Node, k: Size, axis: int, descending: bool) -> Node:
     order = [*np.delete(range(x.ndim), axis), x.ndim + axis]
-    x = transpose(stop_gradient(x), order)
+    x = transpose(x, order)
     ranked, length = _ranked(x, descending), count(x.shape[-1], dtype=INT64)
     if isinstance(k, int) and 0 < k <= _MOST_SELECTED:
         tags = _selected(ranked, k)
@@ -71,6 +71,9 @@ def _first_indices(x: Node, k: Size, axis: int, descending: bool) -> Node:
         tags = strided_slice(_bitonic_sort(ranked), -1, 0, 1, k)
     indices = where(tags < 0, tags + length, where(tags < length, tags, tags - length))
     return transpose(indices, np.argsort(order))
+
+
+_TOP_INDICES = define_op("top_indices", _first_indices, no_gradient)
 
 
 def _ranked(x: Node, descending: bool) -> Ranked:

@@ -1,6 +1,7 @@
 """Sorting, grid_sample, and elementary functions at their extremes."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -44,6 +45,16 @@ def test_topk_is_the_start_of_a_stable_sort(k, largest, need):
     assert_both_engines(
         graph, graph.compile(), [X], [each[:, : 36 if k == "half" else k].numpy() for each in whole]
     )
+
+
+def test_a_run_does_not_keep_the_steps_of_a_sort():
+    x, X = fg.input("x", ("n",)), np.arange(20000, dtype="float32")
+    graph = fg.Graph([fg.sort(x), *fg.topk(x, 64)])
+    tracemalloc.start()
+    graph.forward(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 80 * X.nbytes
 
 
 def test_topk_refuses_more_elements_than_there_are():
