@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -56,7 +57,7 @@ class Signature:
     def arrange(self, args: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         """One value for each input, from values given by position, by name or as one dict."""
         if self.seed is not None:
-            args, named = self._with_seed(args, named)
+            return self._with_seed(args, dict(named))
         if len(args) == 1 and isinstance(args[0], dict) and not named:
             if self.tables and len(self.names) == 1 and is_row(args[0], self.inputs[0], self.names[0]):
                 return args
@@ -78,14 +79,19 @@ class Signature:
         except KeyError as error:
             raise self._mismatch(f"input {error} is missing") from None
 
-    def _with_seed(self, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, Any]:
-        """The same feeds, with a fresh seed if they have none."""
-        if len(args) == 1 and isinstance(args[0], dict) and named.keys() <= {"seed"}:
-            if named.get("seed") is None and "seed" in args[0]:
-                return args, {}
-            return ({**args[0], "seed": _or_fresh(named.get("seed"))},), {}
-        is_given = len(args) == len(self.names) and not named
-        return args, named if is_given else {**named, "seed": _or_fresh(named.get("seed"))}
+    def _with_seed(self, args: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
+        """The other feeds, and then the seed: a fresh one, unless it is given."""
+        seed = named.pop("seed", None)
+        if len(args) == 1 and isinstance(args[0], dict):
+            args = [dict(args[0])]
+            seed = args[0].pop("seed", seed)
+        elif len(args) == len(self.names) and seed is None:
+            *args, seed = args
+        return [*self._unseeded.arrange(args, named), int.from_bytes(os.urandom(8)) if seed is None else seed]
+
+    @functools.cached_property
+    def _unseeded(self) -> Signature:
+        return Signature(self.inputs[:-1], self.names[:-1])
 
     def _mismatch(self, problem: str) -> FeedError:
         return FeedError(f"{problem}; the inputs are {list(self.names)}")
@@ -124,10 +130,6 @@ class Signature:
     def rows(self, arrays: Sequence[Array], part: slice) -> list[Array]:
         """Clean feeds for a part of the batch."""
         return self.cleaned([array[along(axes, part)] for array, axes in zip(arrays, self.batch_axes)])
-
-
-def _or_fresh(seed: Any) -> Any:
-    return np.uint64(int.from_bytes(os.urandom(8))) if seed is None else seed
 
 
 def _says_batch(name: str) -> bool:

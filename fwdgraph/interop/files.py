@@ -40,7 +40,10 @@ def load(
     outputs: Sequence[str] | None = None,
     constants: Mapping[str, Any] | None = None,
 ) -> Graph:
-    """The graph in a .safetensors, .onnx, .keras or .h5 file. `shapes` pins or frees the input sizes."""
+    """The graph in a .safetensors, .onnx, .keras or .h5 file.
+
+    `shapes` pins or frees an import's sizes. `outputs` and `constants` choose a part, as in `from_onnx`.
+    """
     file = _model_file(path)
     if file.suffix.lower() == ".onnx":
         from fwdgraph.interop.onnx import from_onnx

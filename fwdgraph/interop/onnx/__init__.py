@@ -23,8 +23,8 @@ def from_onnx(
 ) -> Graph:
     """The graph of an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`.
 
-    `shapes` pins or frees the sizes of inputs by name: `{"tokens": ("batch", 32)}`. `outputs` names the tensors
-    to compute, in place of the file's outputs. `constants` fixes the values of inputs: `{"sr": 16000}`.
+    `shapes` pins or frees the sizes of inputs by name: `{"tokens": ("batch", 32)}`. `outputs` names the
+    tensors to compute, in place of the file's outputs. `constants` fixes inputs: `{"sr": 16000}`.
     """
     if importlib.util.find_spec("onnx") is None:
         raise ModelError("reading ONNX needs the package onnx: pip install 'fwdgraph[onnx]'")

@@ -23,21 +23,27 @@ class Selection:
         self.constants = _constants(graph, {} if constants is None else constants)
         self.nodes = reading.needed_nodes(graph, self.outputs)
         self.read = {*self.outputs, *(name for node in self.nodes for name in reading.names_read(node))}
-        known = {*self.constants, *(each.name for each in graph.initializer)}  # old files list weights as inputs
+        known = {
+            *self.constants,
+            *(each.name for each in graph.initializer),
+        }  # old files list weights as inputs
         self.inputs = [
             each
             for each in graph.input
             if each.name not in known
-            and (each.name in self.read or (outputs is None and each.type.tensor_type.elem_type in NUMERIC_TYPES))
+            and (
+                each.name in self.read
+                or (outputs is None and each.type.tensor_type.elem_type in NUMERIC_TYPES)
+            )
         ]
 
     def tensors(self, stored: Mapping[str, Array]) -> tuple[list[onnx.NodeProto], dict[str, Array], set[str]]:
-        """The nodes that remain to be imported, the tensors that are known, and which of those are weights."""
+        """The nodes that remain, the tensors that are known, and which of those are weights."""
         graph, nodes = self._model.graph, []
         known = {name: array for name, array in stored.items() if name not in self.constants}
         may_be_shared = known.keys() - marked_kinds(graph).keys()
         for node in self.nodes:
-            # Older exporters store equal tensors once and copy them with Identity, yet each trains on its own.
+            # Older exporters store equal tensors once and copy them with Identity, yet each trains alone.
             if node.op_type == "Identity" and "".join(node.input) in may_be_shared:
                 known[node.output[0]] = known[node.input[0]]
                 may_be_shared.add(node.output[0])
@@ -46,7 +52,11 @@ class Selection:
         elsewhere = {name: array_of(tensor) for name, tensor in self._kept_elsewhere(nodes)}
         weights = find_weights(graph, nodes, known | elsewhere)
         known |= {name: array for name, array in elsewhere.items() if name in weights}
-        return [node for node in nodes if not weights.intersection(node.output)], known | self.constants, weights
+        return (
+            [node for node in nodes if not weights.intersection(node.output)],
+            known | self.constants,
+            weights,
+        )
 
     def _kept_elsewhere(self, nodes: list[onnx.NodeProto]) -> Iterator[tuple[str, onnx.TensorProto]]:
         """The float tensors in Constant nodes and in subgraphs, which may be weights."""

@@ -38,7 +38,9 @@ def check_support(model: onnx.ModelProto, part: Selection) -> dict[str, str]:
     return dict.fromkeys(in_branches, message)
 
 
-def _with_inner_nodes(nodes: Iterable[onnx.NodeProto], is_in_branch: bool) -> Iterator[tuple[onnx.NodeProto, bool]]:
+def _with_inner_nodes(
+    nodes: Iterable[onnx.NodeProto], is_in_branch: bool
+) -> Iterator[tuple[onnx.NodeProto, bool]]:
     for node in nodes:
         yield node, is_in_branch
         for body in (each.g for each in node.attribute if each.HasField("g")):

@@ -16,7 +16,13 @@ from fwdgraph.interop.onnx.wire import SPAN
 from fwdgraph.interop.storage import read_array
 from fwdgraph.ir.arrays import FLOAT32, Array, DType
 
-_DTYPES = ("FLOAT16", "FLOAT", "DOUBLE", "BOOL", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)))
+_DTYPES = (
+    "FLOAT16",
+    "FLOAT",
+    "DOUBLE",
+    "BOOL",
+    *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
+)
 NUMERIC_TYPES = frozenset(onnx.TensorProto.DataType.Value(name) for name in _DTYPES)
 
 

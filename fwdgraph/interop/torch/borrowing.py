@@ -57,7 +57,7 @@ def _borrow_script(part: Any, copies: dict[int, Any], undo: ExitStack) -> None:
 
 def _copied(value: Any, copies: dict[int, Any], is_weight: bool = False) -> Any:
     """Containers and tensors anew, since `forward` may write to them. A shared tensor stays shared."""
-    if torch.is_tensor(value) and not torch.nn.parameter.is_lazy(value):
+    if torch.is_tensor(value):
         if id(value) not in copies:
             clone, is_weight = value.detach().clone(), is_weight or isinstance(value, torch.nn.Parameter)
             copies[id(value)] = torch.nn.Parameter(clone, clone.is_floating_point()) if is_weight else clone

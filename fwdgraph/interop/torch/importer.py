@@ -12,7 +12,7 @@ from fwdgraph.errors import DTypeError, ModelError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.torch.agreement import checked
 from fwdgraph.interop.torch.exporting import exported, quietly
-from fwdgraph.interop.torch.layouts import Layout, layout_of_program, layouts_to_try, pinned
+from fwdgraph.interop.torch.layouts import BATCH, Layout, layout_of_program, layouts_to_try, pinned
 from fwdgraph.interop.torch.program import graph_of
 from fwdgraph.interop.torch.sizes import FixedSizes
 from fwdgraph.interop.torch.source import Source
@@ -30,18 +30,18 @@ def imported(module: Any, example: Any, shapes: Mapping[str, Any]) -> Graph:
             raise DTypeError(
                 f"from_torch expects a torch.nn.Module or an ExportedProgram, got {type(module).__name__}"
             )
-        *hopeful, last = layouts_to_try(source, shapes)
+        layouts = layouts_to_try(source, shapes)
         require_no_state(source)
-        for layout in hopeful:
+
+        def graph_for(layout: Layout, may_fix_batch: bool) -> Graph:
+            try:
+                return checked(graph_of(exported(source, layout), source, layout, layouts[0]), source)
+            except FixedSizes as fixed:
+                if BATCH in fixed.names and not may_fix_batch:
+                    raise
+                return graph_for(pinned(layout, fixed.names, source), may_fix_batch)
+
+        for layout in layouts[:-1]:
             with suppress(ModelError, FixedSizes):
-                return _with_layout(source, layout, may_fix_batch=False)
-        return _with_layout(source, last, may_fix_batch=True)
-
-
-def _with_layout(source: Source, layout: Layout, may_fix_batch: bool) -> Graph:
-    try:
-        return checked(graph_of(exported(source, layout), source, layout), source)
-    except FixedSizes as fixed:
-        if "batch" in fixed.names and not may_fix_batch:
-            raise
-        return _with_layout(source, pinned(layout, fixed.names, source), may_fix_batch)
+                return graph_for(layout, may_fix_batch=False)
+        return graph_for(layouts[-1], may_fix_batch=True)

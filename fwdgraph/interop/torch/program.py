@@ -8,7 +8,7 @@ from typing import Any
 
 from fwdgraph.graph.graph import Graph
 from fwdgraph.interop.torch.aliases import Variable
-from fwdgraph.interop.torch.layouts import BATCH, Layout
+from fwdgraph.interop.torch.layouts import Layout
 from fwdgraph.interop.torch.naming import Namer, own_name
 from fwdgraph.interop.torch.sizes import Sizes, guarded
 from fwdgraph.interop.torch.source import Source
@@ -18,13 +18,16 @@ from fwdgraph.interop.torch.translator import Translator
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.provenance import building_at
+from fwdgraph.ir.sizes import free_names
 from fwdgraph.ops import leaves
 from fwdgraph.ops.activations import identity
 
-_NOTE = "from_torch frees the batch and the axes in shapes=, unless the module fixes them, as len(x) does"
+_NOTE = (
+    "the module works for only the example's size there, as it does if forward uses len(x) or loops over x"
+)
 
 
-def graph_of(program: Any, source: Source, layout: Layout) -> Graph:
+def graph_of(program: Any, source: Source, layout: Layout, hoped: Layout) -> Graph:
     sizes, wanted, inputs = Sizes(), iter(layout.items()), []
     variables: list[Variable] = []
     stored: dict[str, Variable] = {}
@@ -33,7 +36,7 @@ def graph_of(program: Any, source: Source, layout: Layout) -> Graph:
         if spec.kind.name == "USER_INPUT":
             (name, shape), fake = next(wanted), placeholder.meta["val"]
             shape = sizes.declare(shape, fake.shape)
-            note = None if BATCH in shape or not shape else _NOTE
+            note = _NOTE if len(free_names(shape)) < len(free_names(hoped[name])) else None
             inputs.append(leaves.input(name, shape, dtype_of(fake.dtype), note=note))
             variables.append(Variable(partial(inputs.__getitem__, len(inputs) - 1)))
         else:

@@ -153,8 +153,8 @@ class Sizes:
         for _, size in self._inputs[:1]:  # all share one record of the guards
             for guard in size.shape_env.guards:
                 condition, line = size.shape_env.replace(guard.expr), line_of_guard(guard)
-                # PyTorch asks whether an axis is 1 long only to choose strides, as after each convolution.
-                if line or not (isinstance(condition, sympy.Ne) and condition.rhs == 1):
+                # PyTorch's own code rules out single sizes only to choose strides, as after each convolution.
+                if line or not isinstance(condition, sympy.Ne):
                     self.assume(condition, f" at {line}" if line else "")
         for name, size in self._inputs:
             if size.expr.is_Symbol:

@@ -21,6 +21,8 @@ from fwdgraph.interop.torch.borrowing import borrowed, is_script
 class Source:
     def __init__(self, module: Any, call: inspect.BoundArguments) -> None:
         self.module, self.name, self._signature = module, type(module).__name__, call.signature
+        if any(torch.nn.parameter.is_lazy(x) or x.is_meta for x in module.parameters()):
+            raise ModelError(f"this {self.name} has no weights yet; run it once, or load its weights")
         precision = next((x.dtype for x in module.parameters() if x.is_floating_point()), torch.float32)
         found, self._tree = pytree.tree_flatten_with_path(dict(call.arguments))
         self._leaves = [_as_tensor(leaf, precision) for _, leaf in found]

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 from fwdgraph.errors import ModelError
 from fwdgraph.interop.torch.agreement import varied
 from fwdgraph.interop.torch.borrowing import attributes_of, borrowed
 from fwdgraph.interop.torch.source import Source
 from fwdgraph.interop.torch.table import array_of
+
+_FAR = 1_000_003
 
 
 def state_error(source: Source, names: Iterable[str]) -> ModelError:
@@ -30,23 +32,45 @@ def state_error(source: Source, names: Iterable[str]) -> ModelError:
 def require_no_state(source: Source) -> None:
     """An attribute that `forward` sets is state only if a later result depends on it."""
     with borrowed(source.module):
+        before = _attributes(source.module)
         first = source.run(source.example)
         if not first:
             raise ModelError(f"this {source.name} returns no tensor, nor a tuple, list or dict of tensors")
+        once = _attributes(source.module)
         with suppress(ModelError):  # an example of zeros may leave the state as it was
             source.run(varied(source.example, shift=1))
-        for _ in range(2):
-            again = source.run(source.example)
-            if len(again) != len(first) or not all(map(_are_equal, first, again)):
-                break
-        else:
+        later = _attributes(source.module)
+        moving = [name for name in later if later[name] != once.get(name)]  # unlike a cache
+        if _gives(source, first) and _gives_after_upset(source, first, moving):
             return
-        after = _attributes(source.module)
-    before = _attributes(source.module)  # it is as it was again
-    changed = [
-        name for name in after if name.rpartition(".")[2] != "training" and before.get(name) != after[name]
-    ]
-    raise state_error(source, changed or ["an object outside its attributes"])
+    if changed := [name for name in later if later[name] != before.get(name) or name in moving]:
+        raise state_error(source, changed)
+    raise ModelError(
+        f"this {source.name} gives another result on each call, from state or random numbers outside "
+        "PyTorch. Make those arguments of forward"
+    )
+
+
+def _gives(source: Source, expected: list[Any]) -> bool:
+    try:
+        found = source.run(source.example)
+    except ModelError:
+        return False
+    return len(found) == len(expected) and all(map(_are_equal, found, expected))
+
+
+def _gives_after_upset(source: Source, expected: list[Any], names: list[str]) -> bool:
+    """A counter or a delay line may show only after many calls, so their numbers are moved far ahead."""
+
+    def upset(value: Any) -> Any:
+        if torch.is_tensor(value) and not isinstance(value, torch.nn.Parameter):
+            return ~value if value.dtype == torch.bool else value.detach() + _FAR
+        return value + _FAR if type(value) in (int, float, np.ndarray) else value
+
+    parts = dict(source.module.named_modules())
+    for path, _, name in (each.rpartition(".") for each in names):
+        setattr(parts[path], name, tree_map(upset, getattr(parts[path], name)))
+    return not names or _gives(source, expected)
 
 
 def _attributes(module: Any) -> dict[str, list[Any]]:

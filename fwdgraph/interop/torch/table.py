@@ -40,7 +40,7 @@ def dtype_of(dtype: torch.dtype) -> DType:
 
 def array_of(tensor: Any) -> Array:
     dtype_of(tensor.dtype)
-    array: Array = tensor.detach().cpu().numpy()
+    array: Array = tensor.detach().to_dense().cpu().numpy()
     return array
 
 

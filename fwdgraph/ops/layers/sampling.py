@@ -70,7 +70,9 @@ def affine_grid(theta: Node, sizes: Shape, aligned: bool) -> Node:
     grid = columns[..., -1]
     for axis, size in enumerate(reversed(sizes)):
         at, length = cast(positions((*sizes, 1), -2 - axis), theta.dtype), count(size, dtype=theta.dtype)
-        grid = grid + columns[..., axis] * ((2 * at + 1 - length) / (maximum(length - 1, 1) if aligned else length))
+        grid = grid + columns[..., axis] * (
+            (2 * at + 1 - length) / (maximum(length - 1, 1) if aligned else length)
+        )
     return grid
 
 

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import io
+import random
 
 import numpy as np
 import pytest
@@ -156,6 +157,8 @@ def test_transposed_convolutions(size, options):
     [
         (of(lambda x: torch.fft.rfft(x).real), torch.ones(2, 4), None, r"fft_rfft at .*py:.* not supported"),
         (of(lambda x: x[x > 0]), torch.ones(2, 4), None, "shape depends on the values"),
+        (of(lambda x: x * random.random()), torch.ones(2, 4), None, "another result on each call"),
+        (nn.LazyLinear(2), torch.ones(2, 4), None, "no weights yet"),
         (of(lambda x: "done"), torch.ones(2, 4), None, "returns no tensor"),
         (nn.Linear(3, 1).bfloat16(), torch.ones(2, 3).bfloat16(), None, r"with \.float\(\)"),
         (nn.Linear(3, 1), None, None, "no tensor"),
@@ -259,12 +262,36 @@ def _in_a_list(m, x):
     return sum(m.frames[-3:])
 
 
+def _in_a_delay_line(m, x):
+    oldest, m.line = m.line[0], torch.cat([m.line[1:], x[:1]])
+    return x + oldest
+
+
+def _in_a_counter(m, x):
+    m.calls += 1
+    return x * (m.calls > 100)
+
+
 @pytest.mark.parametrize(
     ("forward", "name"),
-    [(_in_a_buffer, "norm.running_mean"), (_in_an_attribute, "memory"), (_in_a_list, "frames")],
+    [
+        (_in_a_buffer, "norm.running_mean"),
+        (_in_an_attribute, "memory"),
+        (_in_a_list, "frames"),
+        (_in_a_delay_line, "line"),
+        (_in_a_counter, "calls"),
+    ],
 )
 def test_state_is_refused_by_name_even_on_an_example_of_zeros(forward, name):
-    module = models.Wired(forward, norm=nn.BatchNorm1d(3), gru=nn.GRU(3, 2), memory=None, frames=[])
+    module = models.Wired(
+        forward,
+        norm=nn.BatchNorm1d(3),
+        gru=nn.GRU(3, 2),
+        memory=None,
+        frames=[],
+        line=torch.zeros(9, 3),
+        calls=0,
+    )
     with pytest.raises(fg.ModelError, match=f"in '{name}', .*graph.stream"):
         fg.from_torch(module, torch.zeros(2, 3))
     assert (module.memory, module.frames, module.norm.running_mean.any()) == (None, [], False)

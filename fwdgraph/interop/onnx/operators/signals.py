@@ -32,6 +32,13 @@ for _name, _weights in _WINDOWS.items():
     rule(f"{_name}Window")(_window_rule(_weights))
 
 
+@rule("HammingWindow", since=29)
+def hamming_window(
+    size: Array, *, alpha: float = 0.54, beta: float = 0.46, output_datatype: int = 1, periodic: int = 1
+) -> Array:
+    return _window_rule((alpha, beta))(size, output_datatype=output_datatype, periodic=periodic)
+
+
 @rule("STFT")
 def short_time_transform(
     x: Node,
@@ -44,7 +51,9 @@ def short_time_transform(
     if x.ndim == 2:  # as PyTorch writes it, and ONNX Runtime allows
         x = x[..., None]
     require(x.ndim == 3, "its signal must have the shape (batch, samples, 1 or 2)")
-    length = fixed((x.shape[1] if window is None else window.shape[0]) if frame_length is None else frame_length.item())
+    length = fixed(
+        (x.shape[1] if window is None else window.shape[0]) if frame_length is None else frame_length.item()
+    )
     frames = patches(x, 1, length, frame_step.item())
     if window is not None:
         require_equal(window.shape[0], length)
@@ -54,15 +63,20 @@ def short_time_transform(
 
 @rule("DFT", since=20)
 def transform(
-    x: Node, dft_length: Array | None = None, axis: Array | None = None, *, inverse: int = 0, onesided: int = 0
+    x: Node,
+    dft_length: Array | None = None,
+    axis: Array | None = None,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
 ) -> Any:
     along = -2 if axis is None else axis.item()
-    signal = np.moveaxis(x, along, -2)  # type: ignore[call-overload]
+    signal = np.moveaxis(x, along, -2)  # type: ignore[type-var]
     if dft_length is not None:
         length = dft_length.item()
     else:
         length = 2 * (fixed(x.shape[along]) - 1) if inverse and onesided else fixed(x.shape[along])
-    return np.moveaxis(dft(signal, length, bool(inverse), bool(onesided)), -2, along)  # type: ignore[call-overload]
+    return np.moveaxis(dft(signal, length, bool(inverse), bool(onesided)), -2, along)  # type: ignore[type-var]
 
 
 @rule("DFT")
