@@ -12,7 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from fwdgraph.errors import ModelError
-from fwdgraph.interop.torch.agreement import varied
+from fwdgraph.interop.torch.agreement import Tensors, varied
 from fwdgraph.interop.torch.borrowing import attributes_of, borrowed
 from fwdgraph.interop.torch.source import Source
 from fwdgraph.interop.torch.table import array_of
@@ -31,17 +31,20 @@ def state_error(source: Source, names: Iterable[str]) -> ModelError:
 
 def require_no_state(source: Source) -> None:
     """An attribute that `forward` sets is state only if a later result depends on it."""
+    probe = source.example
+    with suppress(ModelError):  # an example of zeros may hide the state, but other values may be refused
+        source.results(shifted := varied(source.example, shift=1))
+        probe = shifted
     with borrowed(source.module):
         before = _attributes(source.module)
-        first = source.run(source.example)
+        first = source.run(probe)
         if not first:
             raise ModelError(f"this {source.name} returns no tensor, nor a tuple, list or dict of tensors")
         once = _attributes(source.module)
-        with suppress(ModelError):  # an example of zeros may leave the state as it was
-            source.run(varied(source.example, shift=1))
+        source.run(source.example)
         later = _attributes(source.module)
         moving = [name for name in later if later[name] != once.get(name)]  # unlike a cache
-        if _gives(source, first) and _gives_after_upset(source, first, moving):
+        if _gives(source, probe, first) and _gives(_upset(source, moving), probe, first):
             return
     if changed := [name for name in later if later[name] != before.get(name) or name in moving]:
         raise state_error(source, changed)
@@ -51,15 +54,15 @@ def require_no_state(source: Source) -> None:
     )
 
 
-def _gives(source: Source, expected: list[Any]) -> bool:
+def _gives(source: Source, tensors: Tensors, expected: list[Any]) -> bool:
     try:
-        found = source.run(source.example)
+        found = source.run(tensors)
     except ModelError:
         return False
     return len(found) == len(expected) and all(map(_are_equal, found, expected))
 
 
-def _gives_after_upset(source: Source, expected: list[Any], names: list[str]) -> bool:
+def _upset(source: Source, names: list[str]) -> Source:
     """A counter or a delay line may show only after many calls, so their numbers are moved far ahead."""
 
     def upset(value: Any) -> Any:
@@ -70,7 +73,7 @@ def _gives_after_upset(source: Source, expected: list[Any], names: list[str]) ->
     parts = dict(source.module.named_modules())
     for path, _, name in (each.rpartition(".") for each in names):
         setattr(parts[path], name, tree_map(upset, getattr(parts[path], name)))
-    return not names or _gives(source, expected)
+    return source
 
 
 def _attributes(module: Any) -> dict[str, list[Any]]:

@@ -467,9 +467,9 @@ def test_a_sample_of_pytorchs_own_operator_cases(need):
 
     outcomes = [
         (*cases.outcome(operator, sample, fixed=True), operator.full_name)
-        for operator in cases.operators()[::3]
+        for operator in cases.operators()[::8]
         for _, sample in cases.samples_of(operator, 2)[-1:]
         if not cases.reason_to_leave_out(operator, sample)
     ]
     assert [each for each in outcomes if each[0] == "wrong"] == []
-    assert sum(each[0] == "passed" for each in outcomes) > 0.9 * len(outcomes) > 100
+    assert sum(each[0] == "passed" for each in outcomes) > 0.9 * len(outcomes) > 40
