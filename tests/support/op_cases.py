@@ -6,6 +6,7 @@ from layer_cases import LAYER_CASES
 from scipy import special
 
 import fwdgraph as fg
+from fwdgraph.ops.layers.pooling import first_max
 from fwdgraph.ops.slices import patches
 
 __all__ = ["CASES", "FAMILIES", "example"]
@@ -223,6 +224,7 @@ SHAPES = [
     ),
     Case("cumsum-free", lambda x: fg.cumsum(x, 0), lambda x: x.cumsum(0), X),
     same("check_indices", lambda x: x[:, [-1, 0, 0]], X),
+    Case("first_max", lambda x: first_max(x, (1,)), lambda x: x.max(1), CUBE),
     Case("patches", lambda x: patches(x, 1, 3, step=2, dilation=2), _patches, [real(B, 9, W)]),
 ]
 

@@ -10,12 +10,15 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from fwdgraph.errors import ModelError
+from fwdgraph.interop.torch.sizes import SHAPE_FROM_VALUES
 from fwdgraph.interop.torch.table import Call
 
 SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def unsupported(operator: Any) -> ModelError:
+    if torch.Tag.dynamic_output_shape in getattr(operator, "tags", ()):
+        return ModelError(SHAPE_FROM_VALUES)
     return ModelError(
         f"the operator {operator} is not supported; compute it outside the module, or without it"
     )

@@ -18,6 +18,10 @@ from fwdgraph.ir.sizes import Name, Size, free_names, is_nonnegative, product, r
 from fwdgraph.ops.size_checks import check_shape
 
 _NO_BOUND = 2**31 - 1  # from here up, a guard is about the range of PyTorch's own integers
+SHAPE_FROM_VALUES = (
+    "its shape depends on the values of a tensor, and a graph's shapes cannot. "
+    "Keep every element, and mask those that do not count with torch.where"
+)
 
 
 class FixedSizes(Exception):
@@ -53,10 +57,7 @@ class Sizes:
 
     def of(self, value: Any) -> Size:
         if not self.knows(value):
-            raise ModelError(
-                "its shape depends on the values of a tensor, and a graph's shapes cannot. "
-                "Keep every element, and mask those that do not count with torch.where"
-            )
+            raise ModelError(SHAPE_FROM_VALUES)
         return value if isinstance(value, int) else self._size(value.node.expr)
 
     def _size(self, expression: Any) -> Size:

@@ -31,7 +31,7 @@ def state_error(source: Source, names: Iterable[str]) -> ModelError:
 
 def require_no_state(source: Source) -> None:
     """An attribute that `forward` sets is state only if a later result depends on it."""
-    probe = source.example
+    probe: Tensors = source.example
     with suppress(ModelError):  # an example of zeros may hide the state, but other values may be refused
         source.results(shifted := varied(source.example, shift=1))
         probe = shifted

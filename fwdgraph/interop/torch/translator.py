@@ -67,7 +67,7 @@ class Translator:
         try:
             with building_at(scope_of(step), origin_of(step)):
                 return self._step(step, args, kwargs)
-        except FwdGraphError as error:
+        except (FwdGraphError, TypeError) as error:  # the latter where a rule cannot take an argument
             if isinstance(step.target, torch._ops.HigherOrderOperator) and isinstance(error, ModelError):
                 raise
             module = "".join(f" in {each!r}" for each in modules_of(step)[-1:])

@@ -156,7 +156,7 @@ def test_transposed_convolutions(size, options):
     ("module", "example", "shapes", "message"),
     [
         (of(lambda x: torch.fft.rfft(x).real), torch.ones(2, 4), None, r"fft_rfft at .*py:.* not supported"),
-        (of(lambda x: x[x > 0]), torch.ones(2, 4), None, "shape depends on the values"),
+        (of(lambda x: x.nonzero()), torch.ones(2, 4), None, "shape depends on the values"),
         (of(lambda x: x * random.random()), torch.ones(2, 4), None, "another result on each call"),
         (nn.LazyLinear(2), torch.ones(2, 4), None, "no weights yet"),
         (of(lambda x: "done"), torch.ones(2, 4), None, "returns no tensor"),
