@@ -213,7 +213,11 @@ class GraphImporter:
             return (
                 identity(result, name=name) if result.dtype.kind != "U" else replace(result, given_name=name)
             )
-        if op is None or all(each in sources or each.is_a(CONSTANT) for each in result.inputs):
+        if (
+            op is None
+            or result.kind is Kind.CONTROL
+            or all(each in sources or each.is_a(CONSTANT) for each in result.inputs)
+        ):
             return replace(result, given_name=name)
         return Node(Op(op, Kind.COMPOSITE), tuple(sources), result.shape, result.dtype, {}, result, name)
 

@@ -173,22 +173,20 @@ def test_a_loop_of_known_length_is_one_node_with_trainable_weights(limit, engine
     made = model(
         KERAS_LOOP, one=1, first=[0], width=[2], yes=True, limit=limit, W=(3, 2), R=(2, 2), bias=(2,)
     )
-    with pytest.raises(fg.ModelError, match=r"Loop 'last'.*trips.*pass shapes="):
-        fg.from_onnx(made)
+    free = engine(fg.from_onnx(made))
+    assert_same(free(normal(4, 3, 3)), runtime_outputs(made, normal(4, 3, 3)))
+    with pytest.raises(fg.OutOfRangeError, match="stops before its trip count"):
+        free(normal(1, 101, 3))
     graph, x = fg.from_onnx(made, {"x": ("N", 5, 3)}), normal(4, 5, 3)
     assert_same(engine(graph)(x), runtime_outputs(made, x))
     assert (graph["y"].op, set(graph.parameters)) == ("Loop", {"W", "R", "bias"})
     fg.check_gradients(fg.Graph(fg.sum(graph["y"])), {"x": x})
 
 
-@pytest.mark.parametrize(
-    ("condition", "message"),
-    [("Identity(go)", "at most 4096 steps"), ("Less(h, h)", "must be known at import")],
-)
-def test_a_loop_without_a_known_end_is_refused(condition, message):
-    body = f"step (t, go, h) => (again, h) {{again = {condition}}}"
+def test_a_loop_that_never_ends_is_refused():
+    body = "step (t, go, h) => (again, h) {again = Identity(go)}"
     text = f'(float x) => (y) {{y = Loop<body = {body}>("", yes, x)}}'
-    with pytest.raises(fg.ModelError, match=message):
+    with pytest.raises(fg.ModelError, match="never ends"):
         fg.from_onnx(model(text, yes=True))
 
 

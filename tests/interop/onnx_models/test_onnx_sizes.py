@@ -71,15 +71,8 @@ def test_shape_computations_leave_no_nodes():
     assert [node.op for node in fg.from_onnx(over_sequences(CHAINS["merge"])).nodes] == ["input", "reshape"]
 
 
-@pytest.mark.parametrize(
-    "nodes",
-    [
-        "t = Transpose<perm=[1, 0, 2]>(x) y = GRU<hidden_size=2>(t, W, R)",
-        "l = Slice(s, one, two) m = Min(l, two) y = ConstantOfShape(m)",
-    ],
-)
-def test_a_size_that_must_be_known_asks_for_shapes(nodes):
-    made = over_sequences(nodes, W=(1, 6, 4), R=(1, 6, 2))
+def test_a_size_that_must_be_known_asks_for_shapes():
+    made = over_sequences("l = Slice(s, one, two) m = Min(l, two) y = ConstantOfShape(m)")
     with pytest.raises(fg.ModelError, match=r"'y'.*pass shapes=\{'x': \('N', 'T', 4\)\}"):
         fg.from_onnx(made)
     x = normal(2, 5, 4)

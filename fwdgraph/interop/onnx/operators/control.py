@@ -20,16 +20,19 @@ from fwdgraph.ir.shapes import show
 from fwdgraph.ir.sizes import Size
 from fwdgraph.ops.control import cond, scan, while_loop
 from fwdgraph.ops.counts import arange, free_size
-from fwdgraph.ops.elementwise import cast, equal
+from fwdgraph.ops.elementwise import cast, equal, where
+from fwdgraph.ops.indexing import check_indices
 from fwdgraph.ops.leaves import CONSTANT
 from fwdgraph.ops.movement import reshape, to_shape
+from fwdgraph.ops.reductions import sum
 from fwdgraph.ops.size_checks import check_shape, matched_to, with_size
 from fwdgraph.ops.slices import concatenate, stack
 
 _TRUE = np.asarray(True)
+_ENDLESS = 2**31 - 1  # exporters write this or more for "no limit"
 
 
-@rule("If", whole=False)
+@rule("If")
 def branch(
     condition: Value, *, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto, context: Context
 ) -> list[Value]:
@@ -76,7 +79,7 @@ def _equality_of_sizes(flag: Node) -> tuple[Size, Size, bool] | None:
     return left, right, True
 
 
-@rule("Scan", since=9, whole=False)
+@rule("Scan", since=9)
 def scan_of(
     *operands: Node,
     body: onnx.GraphProto,
@@ -120,14 +123,14 @@ def _split(results: Sequence[Value], carried: Sequence[Node]) -> tuple[list[Node
     return following, nodes[len(carried) :]
 
 
-@rule("Loop", whole=False)
+@rule("Loop")
 def loop(
     trips: Value | None, condition: Value | None, *initial: Value, body: onnx.GraphProto, context: Context
 ) -> list[Value]:
     """The last value of each carried tensor, then the body's other results, stacked over the steps.
 
     It is a scan if its length is a size. One that carries a list or a tensor that grows is unrolled, as is
-    one whose results are all known. Any other is a while_loop.
+    one whose results are all known. Any other is a while_loop, unless it stacks results.
     """
     arguments = trips, condition, initial, body, context
     with suppress(ShapeError):
@@ -135,6 +138,8 @@ def loop(
     for form in (_as_scan, _unrolled):
         with suppress(ShapeError, ModelError):
             return form(*arguments)
+    if context.outputs > len(initial):
+        return _as_scan(*arguments, may_stop=True)
     return _as_while_loop(*arguments)
 
 
@@ -148,21 +153,31 @@ def _as_scan(
     initial: Sequence[Value],
     body: onnx.GraphProto,
     context: Context,
+    may_stop: bool = False,
 ) -> list[Value]:
-    if trips is None or not _is_true(condition):
-        raise ShapeError("its length depends on values")
-    (length,) = as_sizes(trips)
+    """If its condition `may_stop` it early, each call checks that it does not, as in TensorFlow's RNNs."""
+    lengths = () if trips is None or isinstance(trips, Node) else as_sizes(trips)
+    if not lengths or (isinstance(lengths[0], int) and lengths[0] >= _ENDLESS):
+        raise ShapeError("it stacks results over a number of steps that depends on values")
 
-    def step(carried: list[Node], number: Node) -> tuple[list[Node], list[Node]]:
-        again, *results = context.run(body, [number, _TRUE, *carried])
-        if condition is not None and not _is_true(again):
+    def flag(value: Value | None) -> Node:
+        if condition is not None and not may_stop and not _is_true(value):
             raise ShapeError("it may stop early")
-        return _split(results, carried)
+        return to_shape(as_node(_TRUE if condition is None or value is None else value), ())
 
-    last, ys = scan(
-        step, list(map(as_node, initial)), arange(max(length, 0) if isinstance(length, int) else length)
-    )
-    return [*last, *ys]
+    def step(state: tuple[Node, list[Node]], number: Node) -> tuple[Any, Any]:
+        going, carried = state
+        again, *results = context.run(body, [number, _TRUE, *carried])
+        following, others = _split(results, carried)
+        return (flag(again), following), (going, others)
+
+    steps = arange(max(lengths[0], 0) if isinstance(lengths[0], int) else lengths[0])
+    (_, last), (went_on, ys) = scan(step, (flag(condition), list(map(as_node, initial))), steps)
+    if not may_stop:
+        return [*last, *ys]
+    cause = "the loop stops before its trip count, so its results have no fixed length"
+    is_whole = equal(check_indices(sum(~went_on), 1, wrap=False, cause=cause), 0)
+    return [where(is_whole, each, each.dtype.type(0)) for each in (*last, *ys)]
 
 
 def _unrolled(
@@ -207,11 +222,8 @@ def _as_while_loop(
     def step(state: list[Node]) -> list[Node]:
         number, going, *carried = state
         again, *results = context.run(body, [number, _TRUE, *carried])
-        following, others = _split(results, carried)
-        require(
-            not others,
-            "it stacks results over a number of steps that depends on values, so they have no shape",
-        )
+        require(trips is not None or not _is_true(again), "it never ends")
+        following, _ = _split(results, carried)
         return [number + 1, going if condition is None else to_shape(as_node(again), ()), *following]
 
     first = [np.asarray(0, INT64), to_shape(as_node(_TRUE if condition is None else condition), ())]
