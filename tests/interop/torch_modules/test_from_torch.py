@@ -221,6 +221,8 @@ def test_nodes_have_the_names_of_their_modules_and_the_lines_of_forward():
         (lambda x: x * 2 if x.shape[1] == 5 else x, 3, [1, 4, 6], [5]),
         (lambda x: x * 2 if x.shape[1] == 1 else x, 3, [2, 9], [1]),
         (lambda x: x * 2 if x.shape[1] == 1 else x, 1, [1], [2]),
+        (lambda x: x.squeeze(1), 3, [2, 5], [1]),
+        (lambda x: x.squeeze(1), 1, [1], [2]),
         (lambda x: x.cumsum(1)[:, 1:] * x.shape[1] ** -0.5, 3, [2, 3, 9], []),
         (lambda x: F.interpolate(x[None], scale_factor=1.5, mode="linear")[0], 4, [2, 7], []),
     ],

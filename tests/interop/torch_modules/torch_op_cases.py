@@ -85,6 +85,7 @@ def outcome(operator, sample, fixed=False):
     """ "passed", "refused" or "wrong", and why."""
     module = Sample(operator, sample)
     tensors = [x.detach().contiguous() for x in module.leaves if torch.is_tensor(x)]
+    fixed = fixed or (operator.name.startswith("squeeze") and not sample.args)  # it would keep a free batch
     shapes = {f"tensors_{at}": tuple(x.shape) for at, x in enumerate(tensors)} if fixed else None
     try:
         graph = fg.from_torch(module, tuple(tensors), shapes)

@@ -20,6 +20,7 @@ from fwdgraph.ops.indexing import check_indices, take
 from fwdgraph.ops.movement import broadcast_to, reshape, tile, to_shape, transpose
 from fwdgraph.ops.ndarray.arranging import FUNCTIONS
 from fwdgraph.ops.placing import placed
+from fwdgraph.ops.size_checks import provided
 from fwdgraph.ops.slices import concatenate, patches, strided_slice
 from fwdgraph.ops.subscripts import index_along
 
@@ -27,8 +28,16 @@ from fwdgraph.ops.subscripts import index_along
 @rule(
     "view.default", "view_as", "reshape", "reshape_as", "_unsafe_view", "_reshape_alias", "flatten", "ravel"
 )
-@rule("unflatten", "squeeze", "unsqueeze", "prims.split_dim", "prims.collapse_view", "prims.squeeze")
+@rule("unflatten", "squeeze.default", "unsqueeze", "prims.split_dim", "prims.collapse_view", "prims.squeeze")
 def reshaped(x: Node, *_: Any, call: Call) -> Node:
+    return to_shape(x, call.shape)
+
+
+@rule("squeeze.dim", "squeeze.dims")
+def squeezed(x: Node, axes: Any, *, call: Call) -> Node:
+    for axis in np.atleast_1d(axes) if x.ndim else ():
+        if not isinstance(x.shape[axis], int):
+            x = provided(x, 2, x.shape[axis], "the module drops this axis where it is 1")
     return to_shape(x, call.shape)
 
 
