@@ -30,11 +30,13 @@ def lp_norm(x: Node, order: float, axis: Any, keepdims: bool) -> Node:
     return sum(abs(x) ** order, axis, keepdims) ** (1 / order)
 
 
+def opposite(x: Node) -> Node:
+    """The elements with their order reversed, in any dtype. It is its own inverse."""
+    return -x if x.dtype.kind == "f" else logical_not(x) if x.dtype.kind == "b" else -x - 1
+
+
 def argmin(x: Node, axis: int | None, keepdims: bool) -> Node:
-    if x.dtype.kind == "b":
-        return argmax(logical_not(x), axis, keepdims)
-    opposite = -x if x.dtype.kind == "f" else -x - 1  # which reverses the order of integers of any type
-    return argmax(opposite, axis, keepdims)
+    return argmax(opposite(x), axis, keepdims)
 
 
 def max_or_lowest(x: Node, axes: Axes, keepdims: bool) -> Node:

@@ -15,13 +15,13 @@ from fwdgraph.ir.shapes import from_end
 from fwdgraph.ops import reductions
 from fwdgraph.ops.cumulative import prod
 from fwdgraph.ops.elementwise import maximum, minimum, multiply, where
-from fwdgraph.ops.formulas import is_nan, logical_not
+from fwdgraph.ops.formulas import is_nan
 from fwdgraph.ops.gathering import gather, positions
 from fwdgraph.ops.layers.pooling import first_max
 from fwdgraph.ops.movement import to_shape
 from fwdgraph.ops.ndarray.maths import FUNCTIONS
 from fwdgraph.ops.ndarray.ufuncs import UFUNCS
-from fwdgraph.ops.reduction_formulas import any_norm, argmin, log_sum_exp
+from fwdgraph.ops.reduction_formulas import any_norm, argmin, log_sum_exp, opposite
 from fwdgraph.ops.reductions import Axes, argmax, lowest
 from fwdgraph.ops.running import running, running_sum
 from fwdgraph.ops.subscripts import index_along
@@ -95,12 +95,8 @@ def _extreme(find: Any, x: Node, dim: int, keepdim: bool, *, call: Call) -> list
     if not x.ndim:
         return [x, find(x, None, False)]
     along = from_end(dim, x.ndim)
-    values = first_max(x, (along,)) if find is argmax else _opposite(first_max(_opposite(x), (along,)))
+    values = first_max(x, (along,)) if find is argmax else opposite(first_max(opposite(x), (along,)))
     return [to_shape(values, call.shape), find(x, dim, keepdim)]
-
-
-def _opposite(x: Node) -> Node:
-    return -x if x.dtype.kind == "f" else logical_not(x) if x.dtype.kind == "b" else -x - 1
 
 
 rules({"argmax": partial(_position, argmax), "argmin": partial(_position, argmin)})
@@ -121,8 +117,8 @@ def _running_max(x: Node, dim: int) -> list[Node]:
 
 
 def _running_min(x: Node, dim: int) -> list[Node]:
-    values, indices = _running_max(_opposite(x), dim)
-    return [_opposite(values), indices]
+    values, indices = _running_max(opposite(x), dim)
+    return [opposite(values), indices]
 
 
 rules(
