@@ -36,6 +36,7 @@ class Job:
     expected: list[Any]  # the right results of the first calls
     flops: int | None = None  # of the matrix products in one call, with no credit for zeros
     dtype: str = "float32"
+    least_scale: float = 0  # errors are measured against the largest result, or against this if it is more
     bytes_read: int | None = None  # of weights in one call, where they are too many for the caches
 
 

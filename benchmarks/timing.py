@@ -94,10 +94,11 @@ def check(results: list[Any], job: Job, fresh: bool) -> None:
         for found, right in zip(map(np.asarray, outputs), map(np.asarray, expected), strict=True):
             if found.shape != right.shape:
                 raise ValueError(f"the result has shape {found.shape}, not {right.shape}")
-            if right.dtype.kind != "f":
+            scale = np.abs(right).max(initial=job.least_scale) if right.dtype.kind == "f" else None
+            if scale is None:
                 if found.tolist() != right.tolist():
                     raise ValueError("the labels are wrong")
-            elif not (error := np.abs(found - right).max()) <= TOLERANCE[job.dtype] * np.abs(right).max():
+            elif not (error := np.abs(found - right).max()) <= TOLERANCE[job.dtype] * scale:
                 raise ValueError(f"the result is wrong by {error:.2g}")
 
 

@@ -32,7 +32,9 @@ def _model_job(model: Path | bytes, inputs: dict[str, np.ndarray], threads: int,
         Entry("ONNX Runtime", lambda: partial(session.run, None)),
         *[Entry(PINNED, partial(ours, {name: x.shape for name, x in inputs.items()}))] * pinned,
     ]
-    return Job(entries, [inputs], [tuple(outputs.values())] * 2)
+    return Job(
+        entries, [inputs], [tuple(outputs.values())] * 2, least_scale=0.01
+    )  # a detector sees nothing in noise
 
 
 def _file_job(path: Path, shapes: list[tuple[int, ...]], threads: int, pinned: bool = False) -> Job:
