@@ -242,7 +242,6 @@ def test_a_refused_value_names_its_column(served, engine, change, message):
         (MinMaxScaler(clip=True), np.inf),
         (PowerTransformer("box-cox"), 0),
     ],
-    ids=str,
 )
 def test_what_a_step_refuses_is_refused_in_any_row(step, value, engine):
     x = np.exp(TRAIN[NUMBERS].to_numpy())

@@ -88,6 +88,24 @@ def test_weights_in_constant_nodes_and_in_branches_train():
         np.testing.assert_allclose(graph.forward([[1, 1]], flag).backward([[1]])[name], [[2], [3]])
 
 
+def test_shapes_may_fit_one_branch_alone(engine):
+    made = model(
+        """(float[1,N] x, bool wide) => (float[1,1] y) {
+        y = If(wide) <then_branch = a () => (float[1,1] p) {p = MatMul(x, W)},
+                      else_branch = b () => (float[1,1] q) {q = MatMul(x, U)}>
+    }""",
+        W=(3, 1),
+        U=(2, 1),
+    )
+    for size, flag in ((3, True), (2, False)):
+        call, X = engine(fg.from_onnx(made, {"x": (1, size)})), normal(1, size)
+        assert_same(call(X, flag), runtime_outputs(made, X, np.array(flag)))
+        with pytest.raises(fg.FwdGraphError, match="a branch that these shapes do not fit: .*MatMul"):
+            call(X, not flag)
+    with pytest.raises(fg.ModelError, match="MatMul"):
+        fg.from_onnx(made, {"x": (1, 4)})
+
+
 def test_float16_is_widened(tmp_path):
     W, X = normal(40, 30).astype("float16"), normal(3, 40).astype("float16")
     onnx.save(

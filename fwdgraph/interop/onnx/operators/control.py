@@ -42,16 +42,40 @@ def branch(
     def results(graph: onnx.GraphProto) -> list[Node]:
         return list(map(as_node, context.run(graph, [])))
 
+    def misfit(graph: onnx.GraphProto) -> str:
+        try:
+            results(graph)
+        except ModelError as error:
+            if not _is_about_shapes(error):
+                raise
+            return str(error)
+        return ""
+
     flag = as_node(condition)
     try:
         return list(cond(flag, lambda: _filled(results(then_branch)), lambda: _filled(results(else_branch))))
     except FwdGraphError:
         # PyTorch writes squeeze(axis) as "if the size is 1". Only that case goes on, and each call checks it.
-        if (test := _equality_of_sizes(flag)) is None:
+        if (test := _equality_of_sizes(flag)) is not None:
+            a, b, holds = test
+            require_equal(a, b)
+            return [check_shape(x, x.shape, (a, b)) for x in results(then_branch if holds else else_branch)]
+        # The sizes may suit one branch alone, as a chunk of sound suits one sample rate.
+        if_true, if_false = misfit(then_branch), misfit(else_branch)
+        if bool(if_true) == bool(if_false):
             raise
-        a, b, holds = test
-        require_equal(a, b)
-        return [check_shape(x, x.shape, (a, b)) for x in results(then_branch if holds else else_branch)]
+        cause = f"its inputs choose a branch that these shapes do not fit: {if_true or if_false}"
+        return _unless(flag if if_true else ~flag, cause, results(else_branch if if_true else then_branch))
+
+
+def _is_about_shapes(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, ShapeError) or _is_about_shapes(error.__cause__))
+
+
+def _unless(faults: Node, cause: str, nodes: Sequence[Node]) -> list[Value]:
+    """The nodes, in a run where none of the booleans `faults` holds. Any other run is an error."""
+    is_sound = equal(check_indices(sum(faults), 1, wrap=False, cause=cause), 0)
+    return [where(is_sound, each, each.dtype.type(0)) for each in nodes]
 
 
 def _filled(nodes: list[Node]) -> list[Node]:
@@ -176,8 +200,7 @@ def _as_scan(
     if not may_stop:
         return [*last, *ys]
     cause = "the loop stops before its trip count, so its results have no fixed length"
-    is_whole = equal(check_indices(sum(~went_on), 1, wrap=False, cause=cause), 0)
-    return [where(is_whole, each, each.dtype.type(0)) for each in (*last, *ys)]
+    return _unless(~went_on, cause, [*last, *ys])
 
 
 def _unrolled(
