@@ -13,8 +13,6 @@ import numpy as np
 
 import fwdgraph as fg
 from benchmarks.cases import COMPILED, Call, Case, Entry, Job, Target
-from fwdgraph.ir.sizes import Name
-from fwdgraph.ops.slices import strided_slice
 
 MODEL, PROMPT, TOKENS = "distilbert/distilgpt2", "The best way to learn a new language is", 64
 LAYERS, HEADS, WIDTH = 6, 12, 768
@@ -24,7 +22,8 @@ HEAD = WIDTH // HEADS
 def decoder(weights: dict[str, np.ndarray]) -> tuple[fg.Graph, dict[fg.Node, fg.Node]]:
     """One step of GPT-2, and the next value of each cache."""
     p = {name: fg.parameter(value, name) for name, value in weights.items()}
-    state = {}
+    names = [f"h.{layer}.attn.{kind}" for layer in range(LAYERS) for kind in ("keys", "values")]
+    caches, state = {name: fg.input(name, (HEADS, "past", HEAD)) for name in names}, {}
 
     def linear(x: fg.Node, name: str) -> fg.Node:
         return x @ p[f"{name}.weight"] + p[f"{name}.bias"]
@@ -33,7 +32,7 @@ def decoder(weights: dict[str, np.ndarray]) -> tuple[fg.Graph, dict[fg.Node, fg.
         return fg.layer_norm(x, WIDTH, p[f"{name}.weight"], p[f"{name}.bias"])
 
     def remembered(new: fg.Node, name: str) -> fg.Node:
-        cache = fg.input(name, (HEADS, "past", HEAD))
+        cache = caches[name]
         state[cache] = fg.concatenate([cache, new], axis=1)
         return state[cache]
 
@@ -43,8 +42,8 @@ def decoder(weights: dict[str, np.ndarray]) -> tuple[fg.Graph, dict[fg.Node, fg.
         mixed = fg.softmax(qkv[0] @ keys.mT * HEAD**-0.5) @ values
         return linear(mixed.reshape(1, WIDTH), f"{name}.c_proj")
 
-    token, past = fg.input("token", (), "int64"), Name("past")
-    x = fg.take(p["wte.weight"], token, axis=0) + strided_slice(p["wpe.weight"], -2, past, 1, 1)
+    token, past = fg.input("token", (), "int64"), caches["h.0.attn.keys"].shape[1]
+    x = fg.take(p["wte.weight"], token, axis=0) + p["wpe.weight"][past : past + 1]
     for layer in (f"h.{number}" for number in range(LAYERS)):
         x = x + attention(normalized(x, f"{layer}.ln_1"), f"{layer}.attn")
         hidden = fg.gelu(linear(normalized(x, f"{layer}.ln_2"), f"{layer}.mlp.c_fc"), approximate="tanh")

@@ -19,7 +19,7 @@ from fwdgraph.ops.indexing import take
 from fwdgraph.ops.leaves import scalar
 from fwdgraph.ops.movement import broadcast_to
 from fwdgraph.ops.size_checks import provided
-from fwdgraph.ops.slices import strided_slice, unslice
+from fwdgraph.ops.slices import concatenate, strided_slice, unslice
 
 PadMode = Literal["constant", "reflect", "symmetric", "edge", "wrap"]  # as NumPy names them
 
@@ -84,7 +84,9 @@ def pad_axis(
         x = provided(x, 1, length, "an empty axis can only be padded with a constant")
         for amount in (before, after):
             x = provided(x, 0, amount, "a free amount of padding cannot be negative")
-        return take(x, _sources(indices_below(before + length + after) - number(before), length, mode), axis)
+        places = indices_below(before) - number(before), indices_below(after) + number(length)
+        left, right = (take(x, _sources(each, length, mode), axis) for each in places)
+        return concatenate([part for part in (left, x, right) if part is x or part.shape[axis] != 0], axis)
     zeros_around = unslice(x, axis, before, 1, before + length + after)
     if fill is None:
         return zeros_around

@@ -39,7 +39,8 @@ def test_through_every_op_it_matches_backward_passes_or_refuses_to_mix_rows(case
             same_rows, by_rows = np.eye(run[x].shape[x.shape.index(rows)], dtype=bool), None
             if rows in (y.shape if rows == "batch" else y.shape[:1]):
                 by_rows = np.moveaxis(full, (y.shape.index(rows), y.ndim + x.shape.index(rows)), (0, 1))
-            indexes_rows = case.op == "gather" or (case.op == "scatter" and x is not graph.inputs[0])
+            is_first = x is graph.inputs[0]
+            indexes_rows = case.op in ("gather", "sort", "topk", "grid_sample" if is_first else "scatter")
             if by_rows is None or by_rows[~same_rows].any() or indexes_rows:
                 with pytest.raises(fg.GradientError, match="jacobian"):
                     fg.jacobian(y, x)

@@ -257,6 +257,8 @@ class Oracle(dict):
             return (abs(a.value - b.value) <= a.bound + b.bound) & (a.bound + b.bound > 0)
         if node.op == "divide":
             return b.may_be_zero()
+        if node.op == "fmod":  # it jumps
+            return (a.bound + b.bound > 0) | self.portable
         if node.op == "power":
             at_zero = a.may_be_zero() & (b.value - b.bound <= 0) & ((b.value != 0) | (b.bound > 0))
             return at_zero | (a.value == -np.inf) | ((a.value - a.bound < 0) & (b.bound > 0))

@@ -16,10 +16,10 @@ WIDTHS = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 33, 65]
 WIDE = [32, 40, 64, 65, 100, 127, 128, 129, 200, 300, 784]
 INTEGERS = ["int64", "int64", "int32", "int16", "int8", "uint8", "uint16", "uint32", "uint64", "bool"]
 UNARY = """negative abs floor rint exp expm1 log log1p sqrt sin cos tanh erf erfc relu relu sigmoid
-    stop_gradient""".split()  # noqa: SIM905
+    stop_gradient asin acos atan""".split()  # noqa: SIM905
 UNARY += [name for name in activations.__all__ if name != "log_softmax"]
 BINARY = """add add add subtract subtract multiply multiply multiply divide maximum minimum add_bias less
-    less_equal greater greater_equal equal not_equal floor_divide""".split()  # noqa: SIM905
+    less_equal greater greater_equal equal not_equal floor_divide atan2""".split()  # noqa: SIM905
 MOST_ELEMENTS = 50_000
 
 MOVES = []
@@ -232,6 +232,29 @@ def pad(e, x):
 @move(1)
 def cumulative(e, x):
     return e.pick([fg.cumsum, fg.cumsum, np.prod])(x, e.axis(x))
+
+
+@move(1)
+def sorting(e, x):
+    axis = e.axis(x)
+    if not x.ndim or e.elements(x.shape) > 500:
+        return None
+    if e.chance(2):
+        return e.pick(fg.topk(x, e.pick([1, 2]), axis, e.chance(2)))
+    return e.pick([fg.sort, fg.argsort])(x, axis, e.chance(2))
+
+
+@move(1)
+def sampling(e, x):
+    x = e.shaped(x, 4)
+    return fg.grid_sample(
+        x, e.leaf(x.shape[0], 2, 3, 2), padding_mode=e.pick(["zeros", "border", "reflection"])
+    )
+
+
+@move(1)
+def remainder(e, x):
+    return x % e.partner(x)
 
 
 @move(1)

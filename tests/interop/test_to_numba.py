@@ -233,5 +233,5 @@ def test_an_output_of_a_negative_size_is_an_error():
     x = fg.input("x", ("n",))
     rest = fg.to_numba(fg.Graph(strided_slice(x, -1, 3, 1, x.shape[0] - 3)))
     assert_array_equal(rest(np.arange(5, dtype="float32")), [3, 4])
-    with pytest.raises(fg.ShapeError, match="cannot take feeds of these sizes"):
+    with pytest.raises(fg.ShapeError, match="a size is out of range"):
         rest(np.ones(2, "float32"))

@@ -2,6 +2,7 @@
 
 import _thread
 import pickle
+import signal
 import threading
 from functools import partial
 
@@ -262,6 +263,7 @@ def test_loops_run_in_c(function, tmp_path):
 
 def interrupt_a_loop():
     forever = fg.Graph(fg.while_loop(lambda v: v > 0, lambda v: v + 1, fg.input("x", ()))).compile()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     threading.Timer(0.05, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         forever(1.0)

@@ -51,7 +51,7 @@ def schedule_gemm(gemm: Gemm, matmul: Node, target: Target, finite: KnownFinite)
     panels_in_cache = max(1, target.usable_l2 // 4 // panel_bytes)
     is_larger_than_cache = packed and estimate(columns) * estimate(depth) * itemsize > target.usable_l2
 
-    mr = _heights(gemm.extents[ROWS], math.ceil(min(nr, estimate(columns)) / lanes), target)
+    mr = _heights(gemm, math.ceil(min(nr, estimate(columns)) / lanes), target)
     run_length = gemm.im2col.run_length if gemm.im2col else None
     most_splits = int((run_length or estimate(depth)) // 4)
     micro_kernels = tuple(
@@ -82,16 +82,18 @@ def _whole_runs(depth: int, run_length: int) -> int:
     return max(1, depth // run_length) * run_length
 
 
-def _heights(rows: Size, vectors: int, target: Target) -> tuple[int, ...]:
+def _heights(gemm: Gemm, vectors: int, target: Target) -> tuple[int, ...]:
     """The tallest block that the registers allow, and then smaller ones for the rows that can be left."""
     # Besides the sums, the registers hold a row of B, an element of A, and without FMA a product.
     tallest = min(_MOST_ROWS, (target.registers - vectors - 2) // vectors)
-    if isinstance(rows, int):
+    if isinstance(rows := gemm.extents[ROWS], int):
         return tuple(height for height in (tallest, rows % tallest) if 0 < height <= rows)
     multiple = common_factor(rows)
     if multiple % tallest == 0:
         return (tallest,)
-    return (tallest, 2) if multiple % 2 == tallest % 2 == 0 else (tallest, 2, 1)
+    # A chunk of a stream has few windows, and each block of them reads all the weights again.
+    heights = (tallest, 4, 2) if gemm.im2col else (tallest, 2)
+    return heights if multiple % 2 == tallest % 2 == 0 else (*heights, 1)
 
 
 def _panel_widths(columns: Size, panel: int, lanes: int) -> list[int]:

@@ -94,11 +94,11 @@ def _concatenate(group: FusionGroup, storage: Storage) -> Iterator[Launch]:
 def _unslice(group: FusionGroup, storage: Storage) -> Iterator[Launch]:
     """Several operands may overlap, so all but the first are added."""
     (node,) = group.nodes
-    axis = node.attrs["axis"]
-    for at, (part, (start, step)) in enumerate(zip(node.inputs, places_in(node))):
-        builder = KernelBuilder(group, part.shape, storage)
-        place = View.of_whole(node).sliced(axis, start, step, part.shape[axis])
-        builder.store(place, builder.value_of(part), adds=at > 0)
+    for at, (part, place) in enumerate(zip(node.inputs, places_in(node))):
+        builder, view = KernelBuilder(group, part.shape, storage), View.of_whole(node)
+        for axis, start, step in place:
+            view = view.sliced(axis, start, step, part.shape[axis])
+        builder.store(view, builder.value_of(part), adds=at > 0)
         yield builder.loop()
 
 

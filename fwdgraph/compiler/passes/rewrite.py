@@ -14,7 +14,7 @@ import numpy as np
 from fwdgraph.compiler.passes.views import IM2COL, Views
 from fwdgraph.ir.arrays import BOOL, FLOAT32, FLOAT64, INT64
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.op import OPS, Kind, Op, Zeros
+from fwdgraph.ir.op import OPS, Kind, Op, RowRole, Zeros
 from fwdgraph.ir.shapes import broadcast
 from fwdgraph.ir.sizes import Size, free_names, product
 from fwdgraph.ops import reductions
@@ -29,9 +29,19 @@ from fwdgraph.ops.reductions import is_long_float32_sum
 from fwdgraph.ops.size_checks import check_shape, with_shape
 from fwdgraph.ops.slices import concatenate, patches, strided_slice, unslice
 
+Place = tuple[tuple[int, Size, int], ...]  # for each axis that is padded: its number, a start and a step
+
+
+def _rows_of_unslices(node: Node, position: int, axis: int, rows: Size) -> int | RowRole:
+    windows = (window for place in places_in(node) for window in place)
+    moves_rows = any(along == axis or rows in free_names([start]) for along, start, _ in windows)
+    return RowRole.MIXES if moves_rows else axis
+
+
 COPY = Op("copy", Kind.ELEMENTWISE, lambda x: x, zeros=Zeros.AS_IN_OPERAND)
 REQUIRE = Op("require", Kind.ELEMENTWISE, can_fail=lambda node: True)
-UNSLICES = Op("unslices", Kind.MOVEMENT, adds_terms=True)  # a sum of several
+UNSLICES = Op("unslices", Kind.MOVEMENT, rows=_rows_of_unslices, adds_terms=True)
+"""A sum of several, each along one or more axes."""
 APPEND = replace(OPS["unslice"], name="append", compute=None, gradient=None, adds_terms=False)
 """An `unslice` into an output that the caller has filled: it writes its operand, and leaves the rest."""
 _FOLDED = Op("folded", Kind.LEAF)
@@ -118,8 +128,12 @@ def _hoisted_above_views(node: Node) -> Node | None:
             and not each.is_a(reshape)
         ):
             inputs.append(each)  # beside a vector's product, which is a matrix of one row
-        elif first.is_a(reshape) and each.shape == source.shape[-1:] == node.shape[-1:] and node.ndim > 1:
-            inputs.append(each)
+        elif (
+            first.is_a(reshape)
+            and node.ndim > 1
+            and (each.size,) == each.shape[-1:] == source.shape[-1:] == node.shape[-1:]
+        ):
+            inputs.append(to_shape(each, each.shape[-1:]))  # one number for each channel
         else:
             return None
     return replace(first, inputs=(_with_inputs(node, inputs),), dtype=node.dtype)
@@ -172,21 +186,36 @@ def _check_shape(node: Node, views: Views) -> Node | None:
 def summed_unslices(node: Node) -> Node | None:
     """The gradients of many slices go into one array, and not each into zeros of its own."""
     a, b = node.inputs
-    if not (
-        a.is_a(unslice, UNSLICES)
-        and b.is_a(unslice, UNSLICES)
-        and a.shape == b.shape
-        and a.attrs["axis"] == b.attrs["axis"]
-    ):
+    if not (a.is_a(unslice, UNSLICES) and b.is_a(unslice, UNSLICES) and a.shape == b.shape):
         return None
-    attrs = {"axis": a.attrs["axis"], "places": places_in(a) + places_in(b)}
-    return Node(UNSLICES, a.inputs + b.inputs, node.shape, node.dtype, attrs)
+    if _padded_axes(a) != _padded_axes(b):
+        return None
+    return Node(
+        UNSLICES, a.inputs + b.inputs, node.shape, node.dtype, {"places": places_in(a) + places_in(b)}
+    )
 
 
-def places_in(node: Node) -> tuple[tuple[Size, int], ...]:
-    """The start and the step of each operand."""
+@_rewrites(unslice)
+def _unslice(node: Node, views: Views) -> Node | None:
+    """Pad an image along all of its axes in one copy."""
+    (x,) = node.inputs
+    if not x.is_a(unslice, UNSLICES) or len(x.inputs) > 1 or node.attrs["axis"] in _padded_axes(x):
+        return None
+    return Node(
+        UNSLICES, x.inputs, node.shape, node.dtype, {"places": (places_in(x)[0] + places_in(node)[0],)}
+    )
+
+
+def places_in(node: Node) -> tuple[Place, ...]:
+    """Where each operand goes."""
     attrs = node.attrs
-    return tuple(attrs["places"]) if "places" in attrs else ((attrs["start"], attrs["step"]),)
+    return (
+        tuple(attrs["places"]) if "places" in attrs else (((attrs["axis"], attrs["start"], attrs["step"]),),)
+    )
+
+
+def _padded_axes(node: Node) -> set[int]:
+    return {axis for axis, _, _ in places_in(node)[0]}
 
 
 @_rewrites(patches)

@@ -100,7 +100,7 @@ def test_shapes_may_fit_one_branch_alone(engine):
     for size, flag in ((3, True), (2, False)):
         call, X = engine(fg.from_onnx(made, {"x": (1, size)})), normal(1, size)
         assert_same(call(X, flag), runtime_outputs(made, X, np.array(flag)))
-        with pytest.raises(fg.FwdGraphError, match="a branch that these shapes do not fit: .*MatMul"):
+        with pytest.raises(fg.FwdGraphError, match=r"a branch that these shapes do not fit: .*MatMul"):
             call(X, not flag)
     with pytest.raises(fg.ModelError, match="MatMul"):
         fg.from_onnx(made, {"x": (1, 4)})

@@ -53,8 +53,9 @@ def test_every_primitive_has_a_converter(need):
     need("onnx")
     from fwdgraph.interop.onnx_export.primitives import PRIMITIVES
 
-    primitives = {name for name, op in OPS.items() if op.kind is not Kind.COMPOSITE}
-    assert primitives - PRIMITIVES.keys() == {"input", "parameter", "constant"}
+    primitives = {name for name, op in OPS.items() if op.kind not in (Kind.COMPOSITE, Kind.CONTROL)}
+    given = {"input", "parameter", "constant", "argument", "carry", "element"}
+    assert primitives - PRIMITIVES.keys() == given
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int16", "uint32", "int32", "int64", "uint64"])

@@ -18,6 +18,7 @@ from fwdgraph.compiler.cpu.emit.values import Index, Value, Variable, divided, r
 from fwdgraph.compiler.kernels import COLUMNS, ROWS, A, Gemm, Walk
 from fwdgraph.compiler.plan import ALIGNMENT
 from fwdgraph.compiler.schedules import GemmSchedule
+from fwdgraph.ir.arrays import INT64
 
 
 def emit_dense_gemm(frame: Frame, gemm: Gemm, schedule: GemmSchedule) -> None:
@@ -67,17 +68,26 @@ class GemmEmitter:
         top = matrix.moved(ROWS, first)
         rows = [top.moved(ROWS, below) for below in range(height)]
         if im2col := self.gemm.im2col:
-            return [row.shifted(A, self._offset(im2col.rows, first + at)) for at, row in enumerate(rows)]
+            return [row.shifted(A, offset) for row, offset in zip(rows, self._offsets(im2col.rows, first))]
         return rows
 
-    def _offset(self, walk: Walk, position: Index) -> Index:
-        """Where the element lies that has this position in the walk."""
-        offset: Index = 0
-        for extent, stride in zip(map(self.frame.size, reversed(walk.inner_extents)), reversed(walk.strides)):
+    def _offsets(self, walk: Walk, position: Index) -> Iterator[Index]:
+        """Where the elements of a walk lie, from this position on. Only the first takes divisions."""
+        extents = [self.frame.size(each) for each in reversed(walk.inner_extents)]
+        strides = [self.frame.size(each) for each in reversed(walk.strides)]
+        digits, offset = [], self.code.index(0)
+        for extent, stride in zip(extents, strides):
             outer = divided(position, extent)
-            offset = offset + (position - outer * extent) * self.frame.size(stride)
-            position = outer
-        return offset + position * self.frame.size(walk.strides[0]) if walk.strides else 0
+            digits.append(self.code.index(position - outer * extent))
+            offset, position = offset + digits[-1] * stride, outer
+        offset = offset + position * strides[-1] if strides else offset
+        while True:
+            yield offset
+            offset, carry = offset + (strides[0] if strides else 0), self.code.index(1)
+            for at, extent in enumerate(extents):  # count up, as an odometer does
+                wraps = (digits[at] + carry).equals(extent)
+                digits[at], carry = wraps.choose(0, digits[at] + carry), wraps.to(INT64)
+                offset = wraps.choose(offset + (strides[at + 1] - extent * strides[at]), offset)
 
     def strips(self, first: Index, stop: Index, width: int) -> Iterator[tuple[Index, list[Lanes]]]:
         """The columns from `first` to `stop`, `width` at a time: where each strip begins, and its vectors."""
@@ -122,7 +132,11 @@ class GemmEmitter:
             yield start, start, stop - start
             return
         for first in self.code.range(start, stop, im2col.run_length):
-            yield first, self._offset(im2col.runs, divided(first, im2col.run_length)), im2col.run_length
+            yield (
+                first,
+                next(self._offsets(im2col.runs, divided(first, im2col.run_length))),
+                im2col.run_length,
+            )
 
     def finish(self, block: Block, sums: list[Value]) -> None:
         """Run the epilogue on a block's sums, and store."""
