@@ -135,8 +135,7 @@ def onnx_job(path: Path, inputs: Arrays, outputs: Arrays, threads: int, shapes: 
 def cases(threads: int, data: Path | None) -> Iterator[Case]:
     targets = [Target(50, "scikit-learn"), Target(10, "ONNX Runtime")]
     yield Case("MLPClassifier 30-64-32-3, 1 row", partial(_sklearn_job, threads), targets)
-    request = partial(_request_job, threads)
-    yield Case("Pipeline with text columns, 1 dict", request, [Target(500, "scikit-learn")])
+    yield Case("Pipeline with text columns, 1 dict", partial(_request_job, threads))
     for rows in (2, 10_000):
         make_job = partial(_traced_job, rows, threads, data)
         yield Case(f"Traced {MNIST}, {count_rows(rows)}", make_job, [Target(0.95, BY_HAND)])
