@@ -20,3 +20,9 @@ def test_an_index_that_is_broadcast_to_no_rows_picks_nothing(engine):
 def test_the_label_of_a_single_row_keeps_its_dtype(engine):
     found = engine(fg.Graph(fg.label(fg.input("x", ("batch",), "int64"), ["a", "three"])))(0)
     assert (found.dtype, found.item()) == ("<U5", "a")
+
+
+def test_a_constant_that_is_spread_over_an_empty_shape_with_a_free_size(engine):
+    x = fg.input("x", ("batch", 2))
+    nothing = fg.broadcast_to(fg.constant(np.float32(1)), ("batch", 0))
+    assert engine(fg.Graph(x + fg.sum(nothing)))([[1, 2]]).tolist() == [[1, 2]]

@@ -113,7 +113,9 @@ class Simplifier:
 
 
 def _is_constant(node: Node) -> bool:
-    is_short_repeat = node.is_a(broadcast_to) and isinstance(node.size, int) and node.size <= _LONGEST_REPEAT
+    is_short_repeat = (
+        node.is_a(broadcast_to) and is_foldable(node) and resolve(node.size, {}) <= _LONGEST_REPEAT
+    )
     return (node.inputs[0] if is_short_repeat else node).is_a(CONSTANT)
 
 
