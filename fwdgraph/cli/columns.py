@@ -123,10 +123,18 @@ def _cell_readers(graph: Graph, node: Node, count: int, table: Table) -> list[Re
 
 def _text_reader(column: Column) -> Reader:
     """A cell has lost the spaces around it, which a category may have."""
-    codes = column.codes or {}
-    spelled = {each.strip(): code for each, code in codes.items() if each is not None} | codes
-    read = dict.fromkeys(_MISSING, math.nan) | spelled
-    return lambda cell: read[cell] if cell in read else column.code(cell)
+    spellings: dict[str, list[str]] = {}
+    for category in column.codes or ():
+        if category is not None:
+            spellings.setdefault(category.strip(), []).append(category)
+
+    def read(cell: str) -> float:
+        category, *others = spellings.get(cell, [cell])
+        if others:
+            raise FeedError(f"could be any of the categories {spellings[cell]}, which differ only in spaces")
+        return math.nan if cell in _MISSING and cell not in spellings else column.code(category)
+
+    return read
 
 
 def _numbers(

@@ -37,7 +37,8 @@ class Scene:
         """Of a node in a branch, only the values of the steps in which it ran."""
         value = None if self.run is None else self.run[node]
         if isinstance(value, np.ma.MaskedArray):
-            return value.compressed() if value.count() else None
+            node_shape = value.shape[value.ndim - node.ndim :]
+            return value.compressed().reshape(-1, *node_shape) if value.count() else None
         return value
 
     def gradient(self, node: Node) -> Array | None:
@@ -46,7 +47,8 @@ class Scene:
         return self.gradients[node]
 
     def shape(self, node: Node) -> Shape:
-        return node.shape if self.run is None else self.run[node].shape
+        value = self.value(node)
+        return node.shape if value is None else value.shape
 
 
 def scene_of(subject: Subject, gradients: Gradients | None, images: Mapping[Any, Any] | None) -> Scene:

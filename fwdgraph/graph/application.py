@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fwdgraph.errors import DTypeError, ShapeError
+from fwdgraph.errors import DTypeError, GraphError, ShapeError
 from fwdgraph.graph.rows import Axes
+from fwdgraph.graph.tables import columns_of, is_table
 from fwdgraph.ir.arrays import convert
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import downstream, with_bodies
@@ -36,7 +37,7 @@ def applied(graph: Graph, feeds: Sequence[Any]) -> tuple[Node, ...]:
     """The graph's outputs for one node or array for each input. Each use is a scope of its own."""
     label, sizes = f"graph_{next(_uses)}", dict[Name, Size]()
     with scope(label):
-        operands = [_operand(feed, node, graph.name_of(node)) for feed, node in zip(feeds, graph.inputs)]
+        operands = [_operand(feed, node, graph) for feed, node in zip(feeds, graph.inputs)]
         batched = [(x, node) for x, node in zip(operands, graph.inputs) if graph.batch_axes(node)]
         single_row = bool(batched) and all(x.ndim < node.ndim for x, node in batched)
         fitted = [_fitted(x, node, graph, sizes) for x, node in zip(operands, graph.inputs)]
@@ -44,14 +45,33 @@ def applied(graph: Graph, feeds: Sequence[Any]) -> tuple[Node, ...]:
         return tuple(_without(made[x], graph.batch_axes(x) if single_row else ()) for x in graph.outputs)
 
 
-def _operand(feed: Any, node: Node, name: str) -> Node:
+def _operand(feed: Any, node: Node, graph: Graph) -> Node:
+    what = f"input {graph.name_of(node)!r}"
     if not isinstance(feed, Node | FreeSize):
-        return constant(convert(feed, node.dtype, f"input {name!r}", copy=False))
+        return constant(convert(graph.signature.untabled(feed, node, what), node.dtype, what, copy=False))
+    if isinstance(feed, Node) and is_table(feed) and is_table(node):
+        _require_same_table(feed, node, what)
     if isinstance(feed, Node) and not np.can_cast(
         feed.dtype, node.dtype, "same_kind" if node.dtype.kind == "f" else "safe"
     ):
-        raise DTypeError(f"input {name!r} expects {node.dtype}, got {feed.dtype}; convert it with fg.cast")
+        raise DTypeError(f"{what} expects {node.dtype}, got {feed.dtype}; convert it with fg.cast")
     return to_dtype(feed if isinstance(feed, Node) else cast(feed, node.dtype), node.dtype)
+
+
+def _require_same_table(feed: Node, node: Node, what: str) -> None:
+    """A node passes on positions and codes, which must mean to the inner graph what they meant outside."""
+    named = "columns" in feed.attrs and "columns" in node.attrs
+    for at, (given, read) in enumerate(zip(columns_of(feed), columns_of(node))):
+        if read.name is None or (given if named else given._replace(name=read.name)) == read:
+            continue
+        if named and given.name != read.name:
+            problem = f"its column {at} is {read.name!r}, and not {given.name!r}"
+        else:
+            problem = f"its column {read.name!r} has other categories"
+        raise GraphError(
+            f"{what} reads a table otherwise than {feed.name!r} does: {problem}; "
+            "apply the graph to an input that is declared alike, such as its own inputs[0]"
+        )
 
 
 def _fitted(operand: Node, node: Node, graph: Graph, sizes: dict[Name, Size]) -> Node:

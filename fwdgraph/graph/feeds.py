@@ -58,7 +58,7 @@ class Signature:
         """One value for each input, from values given by position, by name or as one dict."""
         if self.seed is not None:
             return self._with_seed(args, dict(named))
-        if len(args) == 1 and isinstance(args[0], dict) and not named:
+        if len(args) == 1 and isinstance(args[0], Mapping) and not named:
             if self.tables and len(self.names) == 1 and is_row(args[0], self.inputs[0], self.names[0]):
                 return args
             named = {key.name if isinstance(key, Node) else key: value for key, value in args[0].items()}
@@ -82,7 +82,7 @@ class Signature:
     def _with_seed(self, args: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
         """The other feeds, and then the seed: a fresh one, unless it is given."""
         seed = named.pop("seed", None)
-        if len(args) == 1 and isinstance(args[0], dict):
+        if len(args) == 1 and isinstance(args[0], Mapping):
             args = [dict(args[0])]
             seed = args[0].pop("seed", seed)
         elif len(args) == len(self.names) and seed is None:

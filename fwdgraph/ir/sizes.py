@@ -61,6 +61,12 @@ class FreeSize:
     def __float__(self) -> NoReturn:
         raise DTypeError(f"the size {self} is known only in a run; fg.cast(size, 'float32') gives a node")
 
+    def __index__(self) -> NoReturn:
+        raise DTypeError(
+            f"the size {self} is known only in a run; use fg.scan to repeat a step, "
+            "and fg.arange or fg.broadcast_to to make an array of that size"
+        )
+
 
 class Name(FreeSize, str):  # type: ignore[misc]
     """A size of an input. It is equal to its text."""

@@ -70,9 +70,8 @@ def scan(
     def one_step(carry: Any) -> tuple[Any, Any]:
         returned = step(carry, like(xs, elements))
         if not (isinstance(returned, tuple | list) and len(returned) == 2):
-            raise DTypeError(
-                f"scan: step must return a pair (carry, y), got {structure(returned)}; y may be None"
-            )
+            found = "one node" if isinstance(returned, Node) else structure(returned)
+            raise DTypeError(f"scan: step must return a pair (carry, y), got {found}; y may be None")
         return returned[0], returned[1]
 
     first, carries, following, y = _settled("scan", name, init, one_step)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fwdgraph.errors import GraphError, ShapeError
+from fwdgraph.errors import DTypeError, GraphError, ShapeError
 from fwdgraph.ir.arrays import BOOL, convert
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import from_end
@@ -47,6 +47,8 @@ def pad(
     """
     if mode not in _TORCH_MODES:
         raise GraphError(f"mode is one of {list(_TORCH_MODES)}, got {mode!r}")
+    if isinstance(value, Node):
+        raise DTypeError("value must be a number, not a node")
     if value and mode != "constant":
         raise GraphError(f"mode {mode!r} takes no value")
     are_sizes = isinstance(pad, tuple) and all(isinstance(amount, int | str | FreeSize) for amount in pad)
@@ -55,10 +57,15 @@ def pad(
     fill = convert(value, x.dtype, "value", copy=False).reshape(()) if value else None
     amounts = list(map(as_size, pad))
     for axis, before, after in zip(range(-1, -x.ndim - 1, -1), amounts[::2], amounts[1::2]):
-        kept = x.shape[axis] - _cropped(before) - _cropped(after)
         for amount in (before, after):
             if mode == "reflect" and not is_nonnegative(-amount):
-                x = provided(x, amount + 1, kept, f"axis {axis} has too few elements to reflect {amount}")
+                cause = f"axis {axis} has too few elements to reflect {amount}"
+                x = provided(x, amount + 1, x.shape[axis], cause)
+        if mode in ("reflect", "replicate"):  # in these modes, PyTorch pads before it crops
+            x = pad_axis(
+                x, axis, before + _cropped(before), after + _cropped(after), None, _TORCH_MODES[mode]
+            )
+            before, after = -_cropped(before), -_cropped(after)
         x = pad_axis(x, axis, before, after, fill, _TORCH_MODES[mode])
     return x
 

@@ -38,4 +38,4 @@ def dft(x: Node, length: int, inverse: bool = False, onesided: bool = False) -> 
 def cosine_window(length: int, weights: tuple[float, ...], periodic: bool) -> Array:
     """A sum of cosines with alternating signs, such as Hann's window for the weights (0.5, 0.5)."""
     angles = 2 * np.pi * np.arange(listed(length)) / max(length if periodic else length - 1, 1)
-    return np.sum([(-1) ** k * weight * np.cos(k * angles) for k, weight in enumerate(weights)], axis=0)  # type: ignore[no-any-return]
+    return np.sum([(-1) ** k * weight * np.cos(k * angles) for k, weight in enumerate(weights)], axis=0)

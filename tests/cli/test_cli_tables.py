@@ -139,3 +139,10 @@ def test_outputs_with_different_rows_are_printed_apart_and_leave_an_old_file_who
     Path("out.csv").write_text("old")
     assert "use .npz" in run(graph, "1,2\n3,4\n", "in.csv -o out.csv")
     assert Path("out.csv").read_text() == "old"
+
+
+def test_categories_that_differ_only_in_spaces_are_not_confused(run):
+    x = fg.input("x", ("batch", 2), columns=["a", "b"], categories={"b": ["up", "up ", "down "]})
+    graph = fg.Graph(fg.matmul(x, np.float32([1, 100]), name="y"))
+    assert run(graph, "a,b\n1,down \n") == ["y", "201.0"]
+    assert "differ only in spaces" in run(graph, "a,b\n1,up \n")

@@ -1,5 +1,7 @@
 """A graph as a function, of nodes and of arrays."""
 
+from collections import UserDict
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -64,3 +66,30 @@ def test_an_operand_that_does_not_fit_is_named():
         fg.Graph(fg.input("i", (), "int64") + 1)(fg.input("y", ()))
     with pytest.raises(fg.ShapeError, match="index 'index_1'"):
         fg.Graph(fg.input("x", ("n",))[:3])(fg.input("y", (2,)))
+
+
+def priced():
+    x = fg.input("x", ("batch", 2), columns=["size", "city"], categories={"city": ["Oslo", "Rome"]})
+    return fg.Graph(x @ np.float32([1, 100]))
+
+
+def test_a_table_keeps_its_meaning_in_an_outer_graph(engine):
+    model, row = priced(), {"city": "Rome", "size": 3}
+    assert engine(fg.Graph(2 * model(model.inputs[0])))(row) == 206
+    assert engine(fg.Graph(model(fg.input("codes", ("batch", 2)))))([3, 1]) == 103
+
+
+@pytest.mark.parametrize(
+    ("columns", "cities", "cause"),
+    [
+        (["city", "size"], ["Oslo", "Rome"], "column 0 is 'size', and not 'city'"),
+        (["size", "city"], ["Rome", "Oslo"], "column 'city' has other categories"),
+    ],
+)
+def test_an_input_that_reads_a_table_otherwise_is_refused(columns, cities, cause):
+    with pytest.raises(fg.GraphError, match=cause):
+        priced()(fg.input("x", ("batch", 2), columns=columns, categories={"city": cities}))
+
+
+def test_feeds_may_come_in_any_mapping(engine):
+    assert_allclose(engine(network(3, 2))(UserDict(x=X)), network(3, 2)(X), atol=1e-6)

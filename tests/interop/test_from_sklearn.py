@@ -187,7 +187,10 @@ EXPORTED = [
     ],
     ids=lambda each: str(each).partition("(")[0],
 )
-def test_exports_of_skl2onnx_match_onnx_runtime(estimator, target, dtype, zipmap, need):
+def test_exports_of_skl2onnx_match_onnx_runtime(estimator, target, dtype, zipmap, need, monkeypatch):
+    for name in ("PassiveAggressiveClassifier", "PassiveAggressiveRegressor"):
+        # skl2onnx imports these classes, which scikit-learn no longer has.
+        monkeypatch.setattr(linear, name, type(name, (), {}), raising=False)
     skl2onnx, _ = need("skl2onnx"), need("onnxruntime")
     from onnx_models import assert_same, runtime_outputs
 
@@ -215,3 +218,8 @@ def test_a_frame_with_missing_values_and_columns_that_are_dropped(need, engine, 
         np.testing.assert_allclose(predict(feed), model.predict(frame))
     with pytest.raises(fg.FeedError, match=r"text in the columns \['b'\]"):
         predict(frame.assign(b=list("xyz")))
+
+
+def test_a_transformer_alone_is_told_to_bring_a_model():
+    with pytest.raises(fg.ModelError, match="ColumnTransformer only transforms; give a pipeline"):
+        fg.from_sklearn(ColumnTransformer([("scaled", pre.StandardScaler(), [0])]).fit(X))

@@ -26,6 +26,7 @@ from numpy.testing import assert_allclose
 from processes import in_new_process
 
 import fwdgraph as fg
+from fwdgraph.draw.scene import Scene
 from fwdgraph.ops.trees import leaves
 
 
@@ -235,6 +236,19 @@ def test_a_drawing_shows_the_inside_in_frames():
         source = subject.to_dot().source
         assert all(word in source for word in ("scan: length steps", "if true", "room", "next step"))
     assert "room" not in with_names().to_dot(collapse=True).source.replace("to room", "")
+
+
+def test_a_drawing_keeps_the_shape_of_a_value_in_a_branch_that_some_steps_skip():
+    def step(_, x):
+        return None, fg.cond(x[0] > 0, lambda: fg.add(x, 1, name="kept"), lambda: x)
+
+    run = fg.Graph(fg.scan(step, None, fg.input("x", (3, 2)))[1]).forward([[1, 2], [-1, 0], [3, 4]])
+    np.testing.assert_array_equal(Scene(run.graph, run).value(run.graph["kept"]), [[2, 3], [4, 5]])
+
+
+def test_python_cannot_count_to_a_free_size():
+    with pytest.raises(fg.DTypeError, match=r"known only in a run; use fg\.scan"):
+        range(fg.input("x", ("n",)).shape[0])
 
 
 def test_a_trainer_learns_through_a_loop_and_its_graph_keeps_the_weights():

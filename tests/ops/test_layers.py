@@ -96,6 +96,22 @@ def test_pad_agrees_with_torch_when_it_also_crops(mode, need):
     np.testing.assert_array_equal(value_of(fg.pad(x, amounts, mode)), expected)
 
 
+def test_pad_reflects_before_it_crops():
+    np.testing.assert_array_equal(value_of(fg.pad([1.0, 2, 3, 4], (-2, 2), "reflect")), [3, 4, 3, 2])
+    with pytest.raises(fg.DTypeError, match="value must be a number"):
+        fg.pad([1.0], (1, 1), value=fg.input("v", ()))
+
+
+def test_nan_past_the_length_of_a_row_reaches_no_gradient(engine):
+    x, weights = fg.input("x", (3, 2, 2)), [fg.parameter(numbers(3, size)) for size in (2, 1)]
+    output, _ = fg.gru(x, *weights, lengths=[3, 1])
+    call, padded = engine(fg.Graph(fg.grad(fg.sum(output), weights))), numbers(3, 2, 2).copy()
+    clean = call(padded)
+    padded[1:, 1] = np.nan
+    for found, expected in zip(call(padded), clean):
+        np.testing.assert_array_equal(found, expected)
+
+
 def test_scatter_takes_a_number_or_the_corner_of_a_larger_source():
     x, index = np.zeros((2, 3), "float32"), [[2, 0]]
     assert value_of(fg.scatter(x, 1, index, 7)).tolist() == [[7, 0, 7], [0, 0, 0]]

@@ -105,6 +105,10 @@ def _check_supported(chains: list[tuple[Steps, Any]]) -> None:
             "trees and their ensembles are not networks. Compile them with Treelite and TL2cgen, or convert "
             "them to ONNX, as skl2onnx does, and run that in ONNX Runtime"
         )
+    elif others and hasattr(chains[0][1], "transform"):
+        raise ModelError(
+            f"{others[0]} only transforms; give a pipeline that ends in an MLP or a linear model"
+        )
     else:
         steps = ", ".join(name for name in TRANSFORMERS if name not in SELECTORS)
         advice = f"it takes MLPs and linear models, alone or in a pipeline after {steps} or feature selection"

@@ -117,28 +117,31 @@ def _layer(
     require_shape(given_shape, **dict(zip(("h0", "c0"), initial)))
     require_shape(shape[:1], lengths=lengths)
 
+    x, running = without_padding(x, lengths)
     from_inputs = affine(x @ weight_ih.T, None, bias_ih)  # all steps in one product
     zeros = broadcast_to(scalar(0, from_inputs.dtype), shape)
     state = tuple(zeros if given is None else to_shape(given, shape) for given in initial)
-    output, state = recur(make_cell(weight_hh, bias_hh), from_inputs, state, lengths=lengths)
+    output, state = recur(make_cell(weight_hh, bias_hh), from_inputs, state, running=running)
     return swap_first_axes(output) if batch_first else output, tuple(to_shape(x, given_shape) for x in state)
 
 
+def without_padding(x: Node, lengths: Node | None) -> tuple[Node, Node | None]:
+    """`x` with zeros past each row's length, lest a NaN there spoil the gradients, and where the rows run."""
+    if lengths is None:
+        return x, None
+    steps = x.shape[0]
+    lengths = check_indices(lengths, steps + 1, wrap=False, cause="a length is negative, or longer than x")
+    running = arange(steps)[:, None, None] < lengths[:, None]
+    return where(running, x, 0), running
+
+
 def recur(
-    cell: Cell, from_inputs: Node, state: State, reverse: bool = False, lengths: Node | None = None
+    cell: Cell, from_inputs: Node, state: State, reverse: bool = False, running: Node | None = None
 ) -> tuple[Node, State]:
     """Run a cell along the first axis. Returns the hidden values of every step, and the last state.
 
-    Past its entry in `lengths`, a row keeps its state, and its hidden values are given as zeros.
+    Where `running` is false, a row keeps its state, and its hidden values are given as zeros.
     """
-    running = None
-    if lengths is not None:
-        steps = from_inputs.shape[0]
-        lengths = check_indices(
-            lengths, steps + 1, wrap=False, cause="a length is negative, or longer than x"
-        )
-        running = arange(steps)[:, None, None] < lengths[:, None]
-        from_inputs = where(running, from_inputs, 0)  # the padding may hold NaN
 
     def step(state: State, given: tuple[Node, Node | None]) -> tuple[State, Node]:
         from_input, goes_on = given

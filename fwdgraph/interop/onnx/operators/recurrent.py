@@ -16,7 +16,7 @@ from fwdgraph.ops.core import sigmoid
 from fwdgraph.ops.elementwise import tanh, where
 from fwdgraph.ops.layers.cells import Activation, Cell, gates, gru_cell, lstm_cell, rnn_cell
 from fwdgraph.ops.layers.normalization import affine
-from fwdgraph.ops.layers.recurrent import recur
+from fwdgraph.ops.layers.recurrent import recur, without_padding
 from fwdgraph.ops.leaves import scalar
 from fwdgraph.ops.movement import broadcast_to, swap_first_axes, transpose
 from fwdgraph.ops.slices import stack
@@ -98,9 +98,10 @@ class Layer(NamedTuple):
         ]
         require_broadcast(shape, *(each.shape for each in starts))
         state = tuple(broadcast_to(each, shape) for each in starts)
+        x, running = without_padding(x, self.lengths)
         from_inputs = affine(x @ self.w[way].T, None, bias)
         reverse = way == 1 or self.direction == "reverse"
-        output, state = recur(cell, from_inputs, state, reverse, self.lengths)
+        output, state = recur(cell, from_inputs, state, reverse, running)
         if self.lengths is not None:
             state = tuple(where(self.lengths[:, None] > 0, each, 0) for each in state)
         return [output, *state]
