@@ -73,7 +73,7 @@ class Network:
         """W1, b1, W2 and so on."""
         return [array for W, b, _ in self.layers for array in (W, b)]
 
-    def with_weights(self, weights: list[np.ndarray]) -> "Network":
+    def with_weights(self, weights: list[np.ndarray]) -> Network:
         """The same activations, with arrays of any library in the order of `weights`."""
         activations = (activation for _, _, activation in self.layers)
         return replace(self, layers=list(zip(weights[::2], weights[1::2], activations)))

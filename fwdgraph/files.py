@@ -1,16 +1,14 @@
 """Writing a file so that no reader ever sees half of it."""
 
-from __future__ import annotations
-
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
-Parts: TypeAlias = list[bytes | memoryview]
+type Parts = list[bytes | memoryview]
 """The content of a file in pieces, most of which are views of weights."""
 
 

@@ -1,7 +1,5 @@
 """The gradient of a scan is a scan in the other direction, and that of a branch is a branch."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Per-row Jacobians: one backward pass that carries the gradients of all outputs side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Reverse-mode differentiation, from nodes to nodes: a gradient is a graph like any other."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, overload
 

@@ -1,7 +1,5 @@
 """The `fwdgraph` command: look at, draw, run, time and compile a model file."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import errno

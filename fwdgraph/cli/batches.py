@@ -1,7 +1,5 @@
 """Running a batch of any size in bounded memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 

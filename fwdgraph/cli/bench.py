@@ -1,7 +1,5 @@
 """Timing a model on the executor, compiled, and in ONNX Runtime."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import statistics

@@ -1,7 +1,5 @@
 """Which columns of a table feed which input. Each row is one entry of the batch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice

@@ -1,7 +1,5 @@
 """Feeds from .npy, .npz and CSV files. No file is ever unpickled."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 import zipfile

@@ -1,7 +1,5 @@
 """The outputs of a run, as a file, as CSV for a pipe, or as a view for a terminal."""
 
-from __future__ import annotations
-
 import csv
 import io
 import math

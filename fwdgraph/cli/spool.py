@@ -1,7 +1,5 @@
 """Arrays that may not fit in memory. They lie in a file, and the system fetches the parts that are read."""
 
-from __future__ import annotations
-
 import math
 import tempfile
 from collections.abc import Iterable, Sequence

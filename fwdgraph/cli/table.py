@@ -1,7 +1,5 @@
 """A CSV file as a header and rows of text, and such text as numbers. What is in doubt is an error."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections.abc import Iterator
@@ -115,7 +113,7 @@ class Table:
             text = cell.replace(",", ".")
         try:
             value = float(text) if dtype.kind == "f" else Decimal(text)
-        except (ValueError, ArithmeticError):
+        except ValueError, ArithmeticError:
             if cell.lower() in _TRUTH:
                 return _TRUTH[cell.lower()]
             raise FeedError(_complaint(cell)) from None

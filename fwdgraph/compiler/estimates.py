@@ -1,7 +1,5 @@
 """Likely values of free sizes, for choices that affect only speed."""
 
-from __future__ import annotations
-
 from fwdgraph.ir.sizes import Size, terms_of, upper_bound
 
 LIKELY_SIZE = 48.0

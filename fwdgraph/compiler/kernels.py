@@ -3,9 +3,7 @@
 How it goes about that is its schedule, which is in `schedules.py`.
 """
 
-from __future__ import annotations
-
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from fwdgraph.ir.arrays import DType
 from fwdgraph.ir.op import Kind, Op
@@ -90,7 +88,7 @@ class Gemm(NamedTuple):
     im2col: Im2col | None  # how to walk A, if one stride for each axis cannot
 
 
-Kernel: TypeAlias = Loop | Gemm
+type Kernel = Loop | Gemm
 
 
 def can_fail(kernel: Kernel) -> bool:

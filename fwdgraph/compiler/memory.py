@@ -1,7 +1,5 @@
 """Blocks of aligned memory that hold several arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable
 from typing import Any
 

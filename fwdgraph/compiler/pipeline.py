@@ -1,7 +1,5 @@
 """The passes, in order: simplify, tile, fuse, lower, schedule, allocate."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 

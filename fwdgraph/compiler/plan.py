@@ -3,12 +3,10 @@
 Equal plans become the same machine code, and so do equal kernels within a plan.
 """
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from fwdgraph.compiler.kernels import Kernel, can_fail
 from fwdgraph.compiler.schedules import Schedule
@@ -89,8 +87,8 @@ class Check:
     margins: tuple[Size, ...]
 
 
-Block: TypeAlias = For | If | While
-Statement: TypeAlias = Call | Block | Check
+Block = For | If | While
+type Statement = Call | Block | Check
 
 
 def walk(statements: Sequence[Any]) -> Iterator[Any]:

@@ -1,7 +1,5 @@
 """A readable account of what the compiler makes of a graph, in the names of the graph's own nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from llvmlite.ir import Module

@@ -1,8 +1,6 @@
 """How a kernel runs: every choice that affects only its speed, as plain data that the emitter follows."""
 
-from __future__ import annotations
-
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 SPAN = 64
 """A sparse GEMM looks for zeros in this many depths at once: one for each bit of a mask."""
@@ -57,4 +55,4 @@ class GemmSchedule(NamedTuple):
     sparse: SparseSchedule | None
 
 
-Schedule: TypeAlias = LoopSchedule | TransposeSchedule | GemmSchedule
+type Schedule = LoopSchedule | TransposeSchedule | GemmSchedule

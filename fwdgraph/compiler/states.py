@@ -1,7 +1,5 @@
 """What a stream carries from call to call, and the graph of one step. Python's streams and C's share it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

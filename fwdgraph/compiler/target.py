@@ -1,7 +1,5 @@
 """The processor that code is made for."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Pictures of graphs and of passes through them. docs/drawing.md lists the options."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from os import PathLike

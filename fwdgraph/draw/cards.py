@@ -1,7 +1,5 @@
 """What is written in a box of the op graph, and in its tooltip."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass

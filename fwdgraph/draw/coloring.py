@@ -1,7 +1,5 @@
 """Colouring nodes by a figure: their time, the size of their gradient, or one of the user's own."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass

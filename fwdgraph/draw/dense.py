@@ -1,7 +1,5 @@
 """Finding the layers of a dense network in a graph, however its ops were written."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import takewhile
 

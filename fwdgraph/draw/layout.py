@@ -1,7 +1,5 @@
 """From DOT to a file's bytes, by the Graphviz library that pygraphviz carries."""
 
-from __future__ import annotations
-
 import io
 import math
 import os

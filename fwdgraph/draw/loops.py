@@ -1,7 +1,5 @@
 """Loops and branches, opened for drawing: the nodes inside stand in a frame, with arrows in and out."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

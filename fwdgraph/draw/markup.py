@@ -1,7 +1,5 @@
 """Pieces of Graphviz's HTML-like labels. A user's text enters a picture only through `text` and `tooltip`."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Iterable
 from itertools import groupby

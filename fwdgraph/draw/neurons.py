@@ -3,8 +3,6 @@
 Every position is worked out here, in points with y downwards, and pinned for Graphviz.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from itertools import pairwise, product

@@ -1,7 +1,5 @@
 """The op graph: a box for each node, and an arrow for each operand."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any

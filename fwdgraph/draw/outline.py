@@ -1,7 +1,5 @@
 """Which boxes and arrows a picture has: this is where a large graph is made small enough to read."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable

@@ -1,13 +1,11 @@
 """What a picture is of: a graph, and perhaps the values and gradients of a pass through it."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, takewhile
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +18,7 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import Shape, show
 from fwdgraph.ops.leaves import CONSTANT
 
-Subject: TypeAlias = Node | Graph | Run | Gradients
+type Subject = Node | Graph | Run | Gradients
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,6 @@
 A picture brings its own white paper, so it reads the same on a light page and a dark one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

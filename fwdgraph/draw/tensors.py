@@ -1,7 +1,5 @@
 """An array as a part of a label: its numbers if they are few, or else a small picture and statistics."""
 
-from __future__ import annotations
-
 import math
 from itertools import zip_longest
 

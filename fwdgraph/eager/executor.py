@@ -1,7 +1,5 @@
 """The NumPy executor: visit the nodes in topological order, and compute each one once."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Constant folding: working out, ahead of any run, what is the same in every run."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from fwdgraph.eager.executor import execute

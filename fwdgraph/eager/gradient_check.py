@@ -1,7 +1,5 @@
 """Checking gradients against finite differences."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The values that a node inside a loop or a branch had in a run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The executor's loop, prepared once for many runs. It frees values, and reuses their memory, when it can."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Sequence
 from functools import partial

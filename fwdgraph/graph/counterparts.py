@@ -1,7 +1,5 @@
 """Weights belong to nodes, so new weights make a counterpart of every node that depends on them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast
 
 from fwdgraph.ir.node import Node
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fwdgraph.draw.scene import Subject
     from fwdgraph.eager.backward import Gradients
 
-View: TypeAlias = Literal["ops", "neurons"]
+type View = Literal["ops", "neurons"]
 
 
 class DrawingOptions(TypedDict, total=False):

@@ -1,7 +1,5 @@
 """Matching a caller's arrays to a graph's inputs. Every engine checks its feeds here."""
 
-from __future__ import annotations
-
 import functools
 import os
 from collections.abc import Mapping, Sequence

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from fwdgraph.eager.run import Run
     from fwdgraph.inspect.profile import Profile
 
-T = TypeVar("T")
 Nodes = tuple[Node, ...]
 
 
@@ -309,7 +308,7 @@ class Graph(Drawable):
             return ()
         return batch_axes(node.shape, self.signature.batch)
 
-    def derived(self, make: Callable[..., T], *args: Any) -> T:
+    def derived[T](self, make: Callable[..., T], *args: Any) -> T:
         """`make(self, *args)`, which is kept for the next time."""
         key = (make, *args)
         found: T | None = self._derived.get(key)

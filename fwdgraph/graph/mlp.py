@@ -1,7 +1,5 @@
 """Ready-made multi-layer perceptrons."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import pairwise

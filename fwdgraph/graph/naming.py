@@ -1,7 +1,5 @@
 """Names for the nodes of a graph: the user's own, or else matmul_1, matmul_2 and so on."""
 
-from __future__ import annotations
-
 import difflib
 import functools
 import operator

@@ -1,7 +1,5 @@
 """The rows of a batch: where they lie in an array, and which ops keep them apart."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Feeds that are tables: columns found by name, and the categories of text columns turned into codes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ The text is read off the primitives that computed the element, so it needs no ru
 user's own op or for a gradient.
 """
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The primitives that made a value NaN or infinite, within a node and within its loops and branches."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

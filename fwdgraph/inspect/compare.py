@@ -1,7 +1,5 @@
 """Finding the first node at which two runs part."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any

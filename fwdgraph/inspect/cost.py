@@ -1,7 +1,5 @@
 """The arithmetic that one node takes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

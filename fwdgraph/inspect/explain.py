@@ -1,7 +1,5 @@
 """A forward or backward pass as text, worked as by hand."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """Signs of a layer that cannot learn: saturated sigmoids and dead ReLUs."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from fwdgraph.eager.run import Run

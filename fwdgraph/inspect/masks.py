@@ -4,8 +4,6 @@ A feed or a weight is judged by its use: its -inf is a mask if all that ever rea
 gives that a meaning. A computed infinity is a mask's if it only hands on that of an operand.
 """
 
-from __future__ import annotations
-
 import functools
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Finding the node that made the first NaN or infinity of a pass."""
 
-from __future__ import annotations
-
 import linecache
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """How numbers are written and summed up, in text and in pictures alike."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

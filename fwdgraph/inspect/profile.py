@@ -1,7 +1,5 @@
 """What each node costs in the NumPy executor: time, arithmetic and memory."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass
 

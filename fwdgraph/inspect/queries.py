@@ -1,7 +1,5 @@
 """What the reports ask of a graph or a run: who uses a node, and its value with or without a batch axis."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Tables of a graph's nodes: what each costs, and what each held in a run."""
 
-from __future__ import annotations
-
 from fwdgraph.eager.run import Run
 from fwdgraph.graph.graph import Graph
 from fwdgraph.inspect.cost import flops

@@ -1,16 +1,11 @@
 """The layout that the reports share: tables, indices, and lists cut to a readable length."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 from fwdgraph.errors import GraphError
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.node import Node
 from fwdgraph.ops.leaves import CONSTANT
-
-T = TypeVar("T")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> str:
@@ -24,7 +19,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: in
     )
 
 
-def abridged(
+def abridged[T](
     items: Sequence[T], limit: int | None, write: Callable[[T], list[str]], gap: str = "... {:,} more"
 ) -> list[list[str]]:
     """What `write` gives for at most `limit` items, from both ends, with a `gap` for the others."""

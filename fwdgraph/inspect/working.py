@@ -1,7 +1,5 @@
 """One node worked again on its own, with every value inside it or inside its gradient rule."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import NamedTuple
 

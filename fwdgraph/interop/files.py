@@ -1,7 +1,5 @@
 """Model files: `graph.save(path)` and `fg.load(path)`. The suffix chooses the format."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path

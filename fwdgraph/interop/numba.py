@@ -14,8 +14,6 @@ argument types, Numba gets a small function to compile. This one is for a batch 
         return y0
 """
 
-from __future__ import annotations
-
 import ctypes
 import keyword
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Arrays on their way between files and nodes, without a copy in between."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Sequence

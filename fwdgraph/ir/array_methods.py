@@ -7,7 +7,7 @@ Each calls the NumPy function of the same meaning. NumPy hands that call back to
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from fwdgraph.ir.sizes import Size, product
 if TYPE_CHECKING:
     from fwdgraph.ir.node import Node
 
-Axis: TypeAlias = int | Sequence[int] | None
+type Axis = int | Sequence[int] | None
 
 
 def _node(function: Callable[..., Any], *args: Any, **options: Any) -> Node:

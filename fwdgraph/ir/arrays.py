@@ -1,18 +1,16 @@
 """Turning what users have into clean NumPy arrays, without changing what the values mean."""
 
-from __future__ import annotations
-
 from decimal import Decimal
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fwdgraph.errors import DTypeError, FeedError
 
-Array: TypeAlias = NDArray[Any]
-DType: TypeAlias = np.dtype[Any]
+type Array = NDArray[Any]
+type DType = np.dtype[Any]
 
 BOOL, INT64, FLOAT32, FLOAT64 = (np.dtype(name) for name in ("bool", "int64", "float32", "float64"))
 
@@ -21,7 +19,7 @@ def as_dtype(dtype: Any) -> DType:
     """The supported dtype that `dtype` stands for, in this machine's byte order."""
     try:
         found = np.dtype(dtype)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise DTypeError(f"{dtype!r} is not a dtype") from None
     if dtype is None or not (found.kind in "biu" or found.name in ("float32", "float64")):
         raise DTypeError(f"expected float32, float64, an integer type or bool, got {dtype}")

@@ -1,7 +1,5 @@
 """What stays the same when a node is made again with other weights, and the names that remember it."""
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass, field
 from typing import Any

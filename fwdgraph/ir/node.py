@@ -1,7 +1,5 @@
 """A node is one operation applied to other nodes. It holds no computed value and never changes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType

@@ -1,7 +1,5 @@
 """Topological order: every node comes after the nodes that it needs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 

@@ -1,7 +1,5 @@
 """Where a node comes from: the line of the user's code that built it, and the scope that it was built in."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager

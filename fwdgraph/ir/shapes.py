@@ -1,16 +1,14 @@
 """Shapes and their axes."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable
 from itertools import zip_longest
-from typing import Any, TypeAlias
+from typing import Any
 
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.sizes import Size, as_size, may_be_equal, product, quotient
 
-Shape: TypeAlias = tuple[Size, ...]
+type Shape = tuple[Size, ...]
 
 
 def completed(target: Shape, source: Shape) -> Shape:

@@ -4,8 +4,6 @@ Every free size has one canonical form, so sizes that are built in different way
 floor divisions are never negative.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator
@@ -14,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Integral
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 from fwdgraph.errors import DTypeError, ShapeError
 
@@ -102,9 +100,9 @@ class Floor:
         return f"{_as_operand(self.numerator)}//{_as_operand(self.divisor)}"
 
 
-Size: TypeAlias = int | FreeSize
-Monomial: TypeAlias = tuple[Name | Floor, ...]  # a product, which is empty for the constant term
-Terms: TypeAlias = dict[Monomial, int]  # the coefficient of each monomial, from the highest degree down
+type Size = int | FreeSize
+type Monomial = tuple[Name | Floor, ...]  # a product, which is empty for the constant term
+type Terms = dict[Monomial, int]  # the coefficient of each monomial, from the highest degree down
 
 
 def _as_operand(part: Size | Floor) -> str:

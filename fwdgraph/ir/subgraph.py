@@ -1,7 +1,5 @@
 """A subgraph is the step of a loop, or a branch. It sees the nodes around it only through its arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The activations that importers meet, and that are no ops of their own."""
 
-from __future__ import annotations
-
 from fwdgraph.ir.node import Node
 from fwdgraph.ops.activations import elu, silu, softplus
 from fwdgraph.ops.core import sigmoid

@@ -1,7 +1,5 @@
 """Activations beyond the core's sigmoid and softmax. Each keeps its relative accuracy in the tails."""
 
-from __future__ import annotations
-
 import math
 
 from fwdgraph.errors import GraphError

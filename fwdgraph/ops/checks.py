@@ -1,7 +1,5 @@
 """What several ops require of their operands and options."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from fwdgraph.errors import GraphError, ShapeError

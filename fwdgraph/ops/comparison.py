@@ -1,7 +1,5 @@
 """`a == b` and `a != b`. They compare elements, and yet `node in graph.outputs` must work."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

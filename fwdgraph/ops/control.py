@@ -1,7 +1,5 @@
 """Loops and branches. Each builds its subgraphs by calling the functions that it is given, on nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count

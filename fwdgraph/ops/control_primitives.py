@@ -5,8 +5,6 @@ A loop or a branch is one hidden node, whose value is the record of its passes t
 gradient reads the values that it needs without a second forward loop. Gradients are in `autodiff/control.py`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The four ops of a textbook network. In a gradient, `g` is the upstream gradient and `y` the output."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from fwdgraph.errors import ShapeError

@@ -1,8 +1,6 @@
 """Sizes as values."""
 
-from __future__ import annotations
-
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +12,7 @@ from fwdgraph.ops.checks import listed
 from fwdgraph.ops.define import node_of, primitive
 from fwdgraph.ops.leaves import scalar
 
-Numbers: TypeAlias = Any
+type Numbers = Any
 """Numbers or arrays where sizes are fixed, and nodes where they are free. NumPy's functions take both."""
 
 

@@ -1,7 +1,5 @@
 """Common subexpression elimination (CSE): nodes that compute the same thing have the same key."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 from fwdgraph.ir.node import Node
@@ -12,7 +10,8 @@ def expression_key(node: Node) -> Hashable:
     """For a node whose operands have been through CSE already."""
     if not node.inputs and node.operation.compute is None:
         return _leaf_key(node)
-    return node.operation, node.dtype, tuple(map(_leaf_key, node.inputs)), tuple(node.attrs.items())
+    operands = tuple(map(_leaf_key, node.inputs))
+    return node.operation, node.dtype, node.shape, operands, tuple(node.attrs.items())
 
 
 def _leaf_key(node: Node) -> Hashable:

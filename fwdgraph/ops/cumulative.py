@@ -1,7 +1,5 @@
 """Cumulative sums, and products. Each takes log2(n) elementwise passes along an axis of n, or a scan."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -5,14 +5,12 @@ decorator adds what all ops share. Arrays and numbers become constants, the resu
 names the op and the shapes of its operands.
 """
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -27,26 +25,27 @@ from fwdgraph.ir.sizes import FreeSize
 from fwdgraph.ops.leaves import INPUT, PARAMETER, constant, scalar
 from fwdgraph.ops.traced import traceable
 
-Operand: TypeAlias = Node | Any
+type Operand = Node | Any
 """A caller gives a node, an array or a number. The function under the decorator gets a node."""
-Indices: TypeAlias = Node | Any
+type Indices = Node | Any
 """An operand that, even as a Python number, does not take on the dtype of the others."""
 
 Builder = Callable[..., Node]
 Gradient = Callable[..., Any]
-F = TypeVar("F", bound=Callable[..., Any])
 
 _in_user_op = ContextVar("in_user_op", default=False)
 
 
-def primitive(
+def primitive[F: Callable[..., Any]](
     kind: Kind, compute: Callable[..., Any], gradient: Gradient | None, *, called: str = "", **traits: Any
 ) -> Callable[[F], F]:
     """An op that each engine implements. Its function is the type rule, and returns `node_of(...)`."""
     return lambda build: _op_function(Op(called or build.__name__, kind, compute, gradient, **traits), build)
 
 
-def composite(gradient: Gradient | None = None, *, results: Sequence[str] = ()) -> Callable[[F], F]:
+def composite[F: Callable[..., Any]](
+    gradient: Gradient | None = None, *, results: Sequence[str] = ()
+) -> Callable[[F], F]:
     """An op made of other ops. It needs a gradient only where the chain rule would lose accuracy.
 
     One that returns a tuple gives a node for each of its `results`, whose name is in `attrs["result"]`.
@@ -124,7 +123,7 @@ def _adapted(number: float | FreeSize, dtypes: list[DType]) -> Node:
     raise DTypeError(f"the number {number} is too large for {dtype}")
 
 
-def _op_function(op: Op, build: F, results: Sequence[str] = ()) -> F:
+def _op_function[F: Callable[..., Any]](op: Op, build: F, results: Sequence[str] = ()) -> F:
     OPS[op.name] = op
     signature = inspect.signature(build)
     annotations = {key: str(each.annotation) for key, each in signature.parameters.items()}

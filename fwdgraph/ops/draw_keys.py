@@ -3,8 +3,6 @@
 Being an input, a key is never folded, and no two are merged.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Einstein summation as matmuls, for `np.einsum` and for ONNX. Each axis of an operand has a label."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 

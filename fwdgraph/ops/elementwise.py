@@ -4,8 +4,6 @@ A gradient rule gets the upstream gradient `g`, the op's own output `y`, and its
 broadcast shape: the backward pass sums that down to the input's shape.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The fraction and the exponent of a float, and its neighbours, worked out without its bits."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Gathers and scatters, which have an index for each element, and other ops on the positions of elements."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How many points fall into each bin."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

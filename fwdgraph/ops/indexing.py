@@ -1,7 +1,5 @@
 """Reading and adding at indices."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Class names as a result. Text can only leave a graph: no op computes with it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Nodes that are computed from no other node."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -75,7 +73,7 @@ def _text_columns(what: str, shape: Shape, names: Any, categories: Any, open_col
 
     try:
         given = dict(categories)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise DTypeError(f"{what}: categories is a dict from columns to lists of strings") from None
     listed = {}
     for column, values in given.items():

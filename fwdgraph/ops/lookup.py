@@ -1,7 +1,5 @@
 """Functions given by a table for each column, found by binary search, and checks that name a column."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Losses. Each is a scalar: the mean over the batch."""
 
-from __future__ import annotations
-
 from fwdgraph.errors import ShapeError
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import may_be_same, show

@@ -1,7 +1,5 @@
 """Ops that rearrange elements without changing them."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from itertools import takewhile

@@ -1,7 +1,5 @@
 """More elements, or fewer, at the ends of an axis."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """New values in a part of an array, which is what a write in place becomes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

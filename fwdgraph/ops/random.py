@@ -6,8 +6,6 @@ A draw is a pure function of the run's seed and of each element's position, made
 `seed=`, both engines give the same numbers, and a row gets the same ones whatever rows come after it.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

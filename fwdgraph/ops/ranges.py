@@ -1,7 +1,5 @@
 """Evenly spaced integers, up to a fixed or a free size."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

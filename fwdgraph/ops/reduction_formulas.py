@@ -1,7 +1,5 @@
 """The reductions that importers and NumPy have, and that are no ops of their own."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Ops that combine the elements along some axes."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Running results along an axis of any length, such as the product so far, as a scan."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

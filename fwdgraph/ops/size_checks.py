@@ -1,7 +1,5 @@
 """Sizes that look different and yet must be equal, such as 2*(height//2) and height. A call checks them."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Sequence
 
 from fwdgraph.errors import ShapeError

@@ -1,7 +1,5 @@
 """Parts of an axis: slices, sliding windows, and putting parts side by side. Axes count from the end."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Sequence

@@ -3,8 +3,6 @@
 Only the indices are worked out in a loop. The values are gathered with them, which gives their gradient.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Fourier transforms, as products with a fixed matrix. A complex number is a last axis of 2."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

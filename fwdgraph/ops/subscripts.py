@@ -1,7 +1,5 @@
 """`node[...]`, as in NumPy, in terms of slices and `take`."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from typing import Any

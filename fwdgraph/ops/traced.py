@@ -1,12 +1,8 @@
 """How `fg.trace` gets to see the calls of ops that traced code makes."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, cast
-
-F = TypeVar("F", bound=Callable[..., Any])
+from typing import Any, cast
 
 
 class Traced:
@@ -17,7 +13,7 @@ class Traced:
         raise NotImplementedError
 
 
-def traceable(function: F) -> F:
+def traceable[F: Callable[..., Any]](function: F) -> F:
     """Let a function on nodes be called in traced code."""
 
     @functools.wraps(function)

@@ -1,7 +1,5 @@
 """Nested tuples, lists and dicts of nodes, as loops and branches take and give them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Inverse trigonometry. Each function is the angle of a point, so `atan2` has the only series."""
 
-from __future__ import annotations
-
 import math
 
 from fwdgraph.ir.arrays import FLOAT32

@@ -1,7 +1,5 @@
 """Going through a data set in shuffled batches."""
 
-from __future__ import annotations
-
 import mmap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

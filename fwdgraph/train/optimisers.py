@@ -1,7 +1,5 @@
 """Optimisers, with PyTorch's rules and defaults. Each says, in nodes, what every value is after one step."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Mapping

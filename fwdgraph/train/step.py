@@ -1,8 +1,6 @@
 """A compiled training step. It reads one copy of the state and writes the other, and only a step that
 succeeds swaps them, so nothing can leave the state half changed."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import NoReturn

@@ -1,7 +1,5 @@
 """A trainer owns changing weights. The graph that it was given never changes."""
 
-from __future__ import annotations
-
 import copy
 import reprlib
 from collections.abc import Iterable, Mapping

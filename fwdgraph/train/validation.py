@@ -1,7 +1,5 @@
 """The loss on held-out data, which may be too large to run at once."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from fwdgraph.eager.executor import execute

@@ -231,3 +231,10 @@ def test_the_caches_of_the_target_set_the_tile_and_the_blocks():
     small, large = (make_program(fg.mlp([16, 16, 16]), target).plan for target in targets)
     assert small.tile < large.tile
     assert small.kernels[0][1].nc < large.kernels[0][1].nc
+
+
+def test_paddings_that_differ_only_at_the_end_are_not_taken_for_one():
+    x, image = fg.input("x", (2, 2)), np.float32([[1, 2], [3, 4]])
+    short, long = fg.Graph([fg.pad(x, (1, 1, 1, 1)), fg.pad(x, (1, 2, 1, 2))]).compile()(image)
+    np.testing.assert_array_equal(short, np.pad(image, 1))
+    np.testing.assert_array_equal(long, np.pad(image, (1, 2)))

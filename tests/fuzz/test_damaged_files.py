@@ -73,7 +73,7 @@ def damage_model(path, chance):
                 del value[at]
             else:
                 value[at] = another(value[at])
-    except (TypeError, ValueError):  # protobuf does not take that value there
+    except TypeError, ValueError:  # protobuf does not take that value there
         message.ClearField(field)
     path.write_bytes(model.SerializeToString())
 

@@ -163,7 +163,8 @@ def test_all_kinds_of_step_compile():
 @pytest.mark.parametrize("y", [THREE, THREE == "mid"], ids=["three", "two"])
 def test_calibrated_classifiers(method, y):
     network = MLPClassifier((4,), max_iter=5, random_state=0).fit(TRAIN[NUMBERS], y)
-    for inner in (FrozenEstimator(network), make_pipeline(StandardScaler(), RidgeClassifier())):
+    linear = (make_pipeline(StandardScaler(), each) for each in (RidgeClassifier(), LogisticRegression()))
+    for inner in (FrozenEstimator(network), *linear):
         model = CalibratedClassifierCV(inner, method=method, cv=2).fit(TRAIN[NUMBERS], y)
         assert_same(fg.from_sklearn(model)(NEW), model, NEW[NUMBERS])
 

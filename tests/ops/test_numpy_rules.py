@@ -33,7 +33,7 @@ def assert_like_numpy(expression, *arrays, batch=False):
     try:
         with np.errstate(all="ignore"):
             expected = np.asarray(expression(np, *arrays))
-    except (ValueError, TypeError, IndexError, DeprecationWarning):
+    except ValueError, TypeError, IndexError, DeprecationWarning:
         with pytest.raises(fg.FwdGraphError):
             expression(fg, *nodes)
         return

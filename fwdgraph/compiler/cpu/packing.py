@@ -1,7 +1,5 @@
 """The block of memory that holds a program's weights. New weights for the same plan only fill a new one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import groupby
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Choosing how a GEMM runs: its micro-kernels, its blocks for the cache, and whether it skips zeros."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container
 from typing import NamedTuple

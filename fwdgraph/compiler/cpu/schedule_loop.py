@@ -1,7 +1,5 @@
 """Choosing how a loop kernel runs: which axis is vectorised, and how widely."""
 
-from __future__ import annotations
-
 import math
 
 from fwdgraph.compiler.estimates import estimate

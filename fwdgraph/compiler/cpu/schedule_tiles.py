@@ -1,7 +1,5 @@
 """Choosing how many rows a tile has."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A graph as an object file and a C header, for programs that have no Python."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import struct

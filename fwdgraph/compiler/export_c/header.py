@@ -1,7 +1,5 @@
 """The header of an exported graph."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from fwdgraph.compiler.cpu.emit.c_function import Status

@@ -1,7 +1,5 @@
 """A stream in C: a struct and two inline functions over NAME_predict, for the end of the header."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Mapping
 

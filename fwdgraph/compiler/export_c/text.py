@@ -1,7 +1,5 @@
 """Names, types and sizes in C. A user's name is reduced to an identifier or quoted in a comment."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """Where each value lives: among the weights, in a caller's array, or in a reused buffer of scratch."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Which nodes share a kernel, so that the values between them stay in registers."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field

@@ -7,8 +7,6 @@ The `append` is an output, for which the caller passes the buffer again. It writ
 step that fails spoils nothing. `past` itself is the shape of one more state, which has no elements.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Putting one kernel together: its operands, its instructions and its stores."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Lowering: from groups of nodes to a tree of loops and kernel launches."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter

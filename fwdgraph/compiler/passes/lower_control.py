@@ -1,7 +1,5 @@
 """Lowering a loop or a branch to statements around the kernels of its subgraphs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 

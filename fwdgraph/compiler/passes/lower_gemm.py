@@ -1,7 +1,5 @@
 """Lowering a matmul and its epilogue to one GEMM kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from fwdgraph.compiler.estimates import estimate

@@ -3,8 +3,6 @@
 A rule returns the replacement, or None to leave the node alone.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """From a graph to bare primitives: open the composites, CSE, fold constants, rewrite."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager

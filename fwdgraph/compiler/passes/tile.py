@@ -4,8 +4,6 @@ A program is a series of stages. One that is tiled may accumulate sums over the 
 in the stage after it, which works on whole arrays.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

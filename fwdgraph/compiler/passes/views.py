@@ -1,7 +1,5 @@
 """Reshaping, transposing, slicing and broadcasting move no data: they change the strides of a view."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Machine code by plan: kept in memory and on disk, so that the same structure is compiled once."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

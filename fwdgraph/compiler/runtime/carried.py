@@ -1,7 +1,5 @@
 """The arrays that a stream's native code carries, made from the user's states and turned back into them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

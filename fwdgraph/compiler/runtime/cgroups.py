@@ -1,7 +1,5 @@
 """The share of the processor that Linux's control groups allow this process, as in `docker run --cpus 2`."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import math

@@ -1,7 +1,5 @@
 """What native code needs from CPython and NumPy, and a check that they are laid out as it assumes."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import sys

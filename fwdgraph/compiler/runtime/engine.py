@@ -1,7 +1,5 @@
 """All use of LLVM itself: IR to an object file, and an object file to addresses in this process."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager

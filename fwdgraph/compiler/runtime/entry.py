@@ -11,11 +11,9 @@ A stream's last inputs and outputs are carried in a list, which a call changes o
 `predict` finds that list in the context, and `run_exactly` is given it after the other inputs.
 """
 
-from __future__ import annotations
-
 import enum
 import sys
-from typing import Any, TypeAlias
+from typing import Any
 
 from fwdgraph.compiler.cpu.emit.cursor import size_of
 from fwdgraph.compiler.cpu.emit.interrupts import define_interrupted, has_open_loops
@@ -27,7 +25,7 @@ from fwdgraph.compiler.runtime.requests import dicts_as_rows
 from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
 from fwdgraph.ir.sizes import is_nonnegative
 
-Carried: TypeAlias = tuple[bool, ...]
+type Carried = tuple[bool, ...]
 """For each array that a stream carries, whether the step writes into it instead of making a new one."""
 
 

@@ -1,7 +1,5 @@
 """Native code only says that it failed. The executor fails too, and names the node and the cause."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 

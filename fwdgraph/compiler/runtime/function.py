@@ -1,7 +1,5 @@
 """A compiled function. Clean arrays never leave native code; anything else is put right here first."""
 
-from __future__ import annotations
-
 import functools
 import os
 import sys

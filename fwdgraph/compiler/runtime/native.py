@@ -1,7 +1,5 @@
 """A plan's machine code, tied to its weights and its scratch memory."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any

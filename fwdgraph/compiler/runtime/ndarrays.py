@@ -1,7 +1,5 @@
 """Native code that checks a caller's NumPy arrays against a plan's ports, and makes new ones."""
 
-from __future__ import annotations
-
 import enum
 from typing import Any
 

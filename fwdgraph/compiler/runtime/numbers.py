@@ -1,7 +1,5 @@
 """Native code that takes a plain number for an input with no axes, where `ir.arrays.convert` would."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The arrays that a caller gives as `out=`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any

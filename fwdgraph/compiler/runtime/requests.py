@@ -1,7 +1,5 @@
 """Native code that reads one row from a dict, as `graph.tables.read_table` would."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

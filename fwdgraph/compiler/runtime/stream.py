@@ -1,7 +1,5 @@
 """A compiled function that keeps its state. Native code reads it from a list, and replaces it there."""
 
-from __future__ import annotations
-
 import functools
 import sys
 import threading
@@ -60,10 +58,8 @@ class Stream(functools.partial[Any]):  # a `__call__` in Python would cost more 
         code = self._code
         code.start_from(carried.initial_values(code.graph, code.states, initial, code.initial))
 
-    if sys.version_info >= (3, 13):  # a partial in a class warns there, and later becomes a method
-
-        def __get__(self, instance: Any, owner: Any = None) -> Stream:
-            return self
+    def __get__(self, instance: Any, owner: Any = None) -> Stream:
+        return self  # in a class, a partial would become a method
 
     def __reduce__(self) -> tuple[Any, ...]:
         code = self._code

@@ -1,7 +1,5 @@
 """Sharing the rows of a large call among threads."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

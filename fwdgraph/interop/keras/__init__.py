@@ -1,7 +1,5 @@
 """Keras models, from files and from memory. Both give a description in JSON and arrays, and no code."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Iterator, Mapping

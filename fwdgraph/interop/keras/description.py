@@ -1,7 +1,5 @@
 """A model's JSON as a tree of layers, with the differences between the notations of Keras 2 and 3 removed."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field

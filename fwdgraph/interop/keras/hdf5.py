@@ -1,7 +1,5 @@
 """What an HDF5 file itself holds. No link is followed, and no more is read than the file has room for."""
 
-from __future__ import annotations
-
 import io
 import struct
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """From the tree of layers to nodes: a call of a layer is a call of its rule, in a scope of its name."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The inputs of a model: as it declares them, as the user asks, and as its layers demand."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import combinations
 from typing import Any

@@ -1,7 +1,5 @@
 """The two kinds of file: a zip archive with the weights in HDF5, or HDF5 alone."""
 
-from __future__ import annotations
-
 import io
 import json
 import zipfile

@@ -1,7 +1,5 @@
 """What the releases of Keras do differently with masks. An import follows the model's release."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 

@@ -1,11 +1,9 @@
 """The table of layers. A rule is `rule(layer, *arguments)`, with the arguments of that layer's `call`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from fwdgraph.errors import ModelError
 from fwdgraph.interop.keras.description import Layer, number_type
@@ -15,7 +13,6 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import Shape, show
 from fwdgraph.ops.elementwise import to_dtype
 
-F = TypeVar("F", bound=Callable[..., Any])
 _REQUIRED = object()
 # Options that cannot change a prediction. Any other that is set must be read by the rule.
 _IDLE_OPTIONS = re.compile(
@@ -58,7 +55,7 @@ def _holds(condition: str, options: Mapping[str, Any]) -> bool:
 RULES: dict[str, Rule] = {}
 
 
-def rule(
+def rule[F: Callable[..., Any]](
     kinds: str, weights: str = "", keeps_mask: bool = False, takes_integers: bool = False
 ) -> Callable[[F], F]:
     """Enter a function for these classes, where "Conv#D" stands for Conv1D, Conv2D and Conv3D.

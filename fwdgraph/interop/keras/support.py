@@ -1,7 +1,5 @@
 """Every layer that cannot be imported, in one error."""
 
-from __future__ import annotations
-
 import fwdgraph.interop.keras.layers  # noqa: F401 (it fills the table)
 from fwdgraph.errors import ModelError
 from fwdgraph.interop.keras.description import MODELS, Layer

@@ -1,7 +1,5 @@
 """Which array is which weight. Keras stores them by position, in another order in each of three places."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The calls of a functional model, in an order in which each has its arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any

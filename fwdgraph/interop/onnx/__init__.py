@@ -4,8 +4,6 @@
 and `importer` walks the nodes. Each operator is one function under `operators/`, as `rules` describes.
 """
 
-from __future__ import annotations
-
 import importlib.util
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Giving a free batch axis to a model that was exported for a fixed number of rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

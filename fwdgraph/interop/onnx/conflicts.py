@@ -1,7 +1,5 @@
 """Checks that sizes agree. A failure says which sizes, so that the importer can pin a free one."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations

@@ -1,7 +1,5 @@
 """A model's own functions. Each call is replaced by the function's body."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator, Mapping
 

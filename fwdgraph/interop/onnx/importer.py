@@ -1,7 +1,5 @@
 """Walk the nodes of a model in order, and turn each into nodes of ours or into a known value."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress

@@ -1,7 +1,5 @@
 """The shapes of the inputs: as the file declares them, as the user asks, and as the nodes demand."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Bounds on the work of an import. A few bytes of a file can ask for a tensor or a loop of any size."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from fwdgraph.errors import ModelError

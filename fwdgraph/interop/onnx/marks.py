@@ -4,8 +4,6 @@ An unchanged file is loaded from the record of its graph, which is that of a .sa
 shapes, or after another program has edited it, its operators are imported, and the other marks count.
 """
 
-from __future__ import annotations
-
 import json
 import zlib
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """From a file to a model, and from the parts of a model to plain Python values."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Iterator, Sequence
@@ -47,7 +45,7 @@ def _parsed(file: BinaryIO, what: str) -> onnx.ModelProto:
         # Out of memory, older protobufs crash or report damage. This raises MemoryError before they can.
         bytes(_GROWTH_IN_PARSING * len(content))
         return onnx.load_model_from_string(content)
-    except (DecodeError, ValueError, RecursionError):
+    except DecodeError, ValueError, RecursionError:
         raise ModelError(f"{what} is damaged, or is not ONNX") from None
 
 

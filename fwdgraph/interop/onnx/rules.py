@@ -9,21 +9,17 @@ the old opsets, where it is an attribute, and the new. An attribute that is not 
 among the values of its `Literal`, is reported as unsupported. A parameter named `context` gets a `Context`.
 """
 
-from __future__ import annotations
-
 import inspect
 import operator
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from types import NoneType, UnionType
-from typing import Any, Literal, NamedTuple, TypeVar
+from types import NoneType
+from typing import Any, Literal, NamedTuple
 
 from fwdgraph.interop.onnx.batch import Batch
 from fwdgraph.interop.onnx.values import Value
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Context(NamedTuple):
@@ -47,10 +43,10 @@ class Rule:
     @cached_property
     def forms(self) -> Mapping[str, Any]:
         """The annotation of each parameter, less any `| None`."""
-        return {name: _required(hint) for name, hint in typing.get_type_hints(self.function).items()}
+        return {name: _required(each.annotation) for name, each in self.signature.parameters.items()}
 
     def is_optional(self, parameter: str) -> bool:
-        return "None" in self.signature.parameters[parameter].annotation
+        return NoneType in typing.get_args(self.signature.parameters[parameter].annotation)
 
     def accepts(self, attribute: str, value: Any) -> bool:
         form = self.forms.get(attribute)
@@ -60,7 +56,7 @@ class Rule:
 
 
 def _required(hint: Any) -> Any:
-    if typing.get_origin(hint) not in (UnionType, typing.Union):
+    if typing.get_origin(hint) is not typing.Union:
         return hint
     return reduce(operator.or_, (each for each in typing.get_args(hint) if each is not NoneType))
 
@@ -72,13 +68,13 @@ def _allows(form: Any, value: Any) -> bool:
 RULES: dict[str, list[Rule]] = {}
 
 
-def rule(*operators: str, since: int = 1, whole: bool = True) -> Callable[[Function], Function]:
+def rule[F: Callable[..., Any]](*operators: str, since: int = 1, whole: bool = True) -> Callable[[F], F]:
     """Import these operators with the decorated function, from the opset `since` until a later rule.
 
     What it builds becomes one node, named after the operator, unless `whole` is False.
     """
 
-    def register(function: Function) -> Function:
+    def register(function: F) -> F:
         for name in operators:
             RULES.setdefault(name, []).append(Rule(function, since, whole))
         return function

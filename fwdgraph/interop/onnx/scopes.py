@@ -1,7 +1,5 @@
 """The layer that a node belongs to, as far as its exporter tells."""
 
-from __future__ import annotations
-
 import re
 
 import onnx

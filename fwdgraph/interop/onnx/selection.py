@@ -1,7 +1,5 @@
 """The part of a model that is imported: what the chosen outputs need, once some inputs are constants."""
 
-from __future__ import annotations
-
 import difflib
 from collections import Counter
 from collections.abc import Iterator, Mapping

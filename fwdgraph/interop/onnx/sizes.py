@@ -1,7 +1,5 @@
 """Operators on tensors that hold free sizes, worked out at import."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Sequence

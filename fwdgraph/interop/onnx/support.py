@@ -1,7 +1,5 @@
 """Everything in a model that cannot be imported, found before any work and reported in one error."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 

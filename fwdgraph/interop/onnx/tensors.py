@@ -1,7 +1,5 @@
 """The values of a model's tensors, wherever they lie: in the message, in its file or in another file."""
 
-from __future__ import annotations
-
 import os
 from contextvars import ContextVar
 from pathlib import Path

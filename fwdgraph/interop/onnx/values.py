@@ -3,10 +3,8 @@
 Exporters compute shapes with tensors. Working those out at import leaves only the network in the graph.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -44,8 +42,8 @@ class Sizes:
         return self.elements.shape
 
 
-Value: TypeAlias = Node | Array | Sizes
-Ints: TypeAlias = list[int]
+type Value = Node | Array | Sizes
+type Ints = list[int]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Which stored tensors are weights, which become parameters. ONNX does not say, so their use decides."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 

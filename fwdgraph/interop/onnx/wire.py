@@ -4,8 +4,6 @@ A message copies its bytes on the way in and again on the way out. So large tens
 and written to it, directly. A message is a row of fields: each has a number, a wire type and a value.
 """
 
-from __future__ import annotations
-
 from typing import Any, BinaryIO
 
 import onnx

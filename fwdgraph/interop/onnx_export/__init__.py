@@ -1,7 +1,5 @@
 """A graph as an ONNX model. A composite that ONNX has no operator for is written out through its body."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence

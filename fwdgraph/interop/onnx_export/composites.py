@@ -1,7 +1,5 @@
 """The composites that are operators of their own in ONNX, where runtimes have tuned kernels for them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

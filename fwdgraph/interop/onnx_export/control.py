@@ -1,7 +1,5 @@
 """Branches as If, and loops as Loop, which unlike Scan may have no sequences and no steps."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np

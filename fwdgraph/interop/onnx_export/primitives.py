@@ -1,7 +1,5 @@
 """Each primitive in ONNX's operators. A converter gets the model, the node and its operands' values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

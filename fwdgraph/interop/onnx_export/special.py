@@ -1,7 +1,5 @@
 """Functions that ONNX has no operator for, or that ONNX Runtime lacks in float64."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

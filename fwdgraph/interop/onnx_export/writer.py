@@ -1,7 +1,5 @@
 """An ONNX graph under construction. A value is the name of a tensor."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The library's own format: safetensors, with the graph as JSON in its metadata. See docs/files.md."""
 
-from __future__ import annotations
-
 import json
 import zlib
 from collections.abc import Mapping

@@ -3,8 +3,6 @@
 The safetensors package holds a second copy of the weights, and ends the process when memory runs out.
 """
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Mapping

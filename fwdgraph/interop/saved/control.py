@@ -1,7 +1,5 @@
 """Loops and branches from their records, with the checks on which compiled code relies."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 

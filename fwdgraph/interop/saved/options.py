@@ -1,7 +1,5 @@
 """The options of an op as JSON, and back."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

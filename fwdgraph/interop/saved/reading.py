@@ -1,7 +1,5 @@
 """Building a graph from its records. Nothing in them is trusted: each node goes through its op's checks."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

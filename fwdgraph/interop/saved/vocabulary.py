@@ -4,8 +4,6 @@ These names and their options are the file format: add to them, but never change
 works out its own shape and dtype and checks its options, since compiled code trusts them with raw memory.
 """
 
-from __future__ import annotations
-
 import functools
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """A graph as a list of plain records, and the tensors that they refer to."""
 
-from __future__ import annotations
-
 import contextlib
 from collections import defaultdict
 from collections.abc import Collection, Sequence

@@ -1,7 +1,5 @@
 """Import of fitted scikit-learn models, read from their attributes and computed in their own precision."""
 
-from __future__ import annotations
-
 import functools
 import operator
 import re

@@ -1,7 +1,5 @@
 """The steps that take text as well as numbers: imputers and encoders. Text reaches them as codes."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from numbers import Real

@@ -1,7 +1,5 @@
 """The steps that give each feature another distribution."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

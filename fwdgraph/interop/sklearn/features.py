@@ -1,7 +1,5 @@
 """The values between the steps of a pipeline, and what each of their columns has to do with the input."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace

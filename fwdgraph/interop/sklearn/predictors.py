@@ -1,7 +1,5 @@
 """Networks and linear models: from features to the outputs of `predict` and `predict_proba`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -35,9 +33,12 @@ def predictor_of(model: Any) -> Callable[[Node, Any], list[Node]] | None:
 
 def response_of(x: Node, model: Any, prefix: str) -> tuple[Node, bool]:
     """A classifier's scores to calibrate, and whether they are probabilities. `prefix` starts each name."""
-    if kind_of(model) != "MLPClassifier":
-        return _scores(x, model, prefix), False
-    return (softmax if model.out_activation_ == "softmax" else sigmoid)(_layers(x, model, prefix)), True
+    if kind_of(model) == "MLPClassifier":
+        return (softmax if model.out_activation_ == "softmax" else sigmoid)(_layers(x, model, prefix)), True
+    scores = _scores(x, model, prefix)
+    if not hasattr(model, "predict_proba"):
+        return scores, False
+    return (sigmoid if scores.shape[1] == 1 else softmax)(_logits(scores, model)), True
 
 
 def _dense(x: Node, weights: Any, bias: Any, number: int, prefix: str) -> Node:
@@ -82,17 +83,23 @@ def _linear_classifier(x: Node, model: Any) -> list[Node]:
     labels, binary = labels_of(scores, model), scores.shape[1] == 1
     if not hasattr(model, "predict_proba"):
         return [labels, identity(_column(scores) if binary else scores, name="scores")]
+    logits = _logits(scores, model)
+    return [labels, _both_classes(logits) if binary else softmax(logits, name="probabilities")]
+
+
+def _logits(scores: Node, model: Any) -> Node:
+    """That of which `predict_proba` is the softmax or, for two classes, the sigmoid."""
     if getattr(model, "loss", None) == "modified_huber":
         raise ModelError("from_sklearn does not support the probabilities of loss='modified_huber'")
     strategy = getattr(model, "multi_class", None)  # an option of older versions of LogisticRegression
-    if binary:
-        return [labels, _both_classes(scores * 2 if strategy == "multinomial" else scores)]
+    if scores.shape[1] == 1:
+        return scores * 2 if strategy == "multinomial" else scores
     one_against_rest = strategy == "ovr" or (
         strategy != "multinomial" and getattr(model, "solver", "") == "liblinear"
     )
     if one_against_rest or kind_of(model) == "SGDClassifier":
-        scores = -softplus(-scores)  # the logarithm of each class's own sigmoid
-    return [labels, softmax(scores, name="probabilities")]
+        return -softplus(-scores)  # the logarithm of each class's own sigmoid
+    return scores
 
 
 def _column(x: Node) -> Node:

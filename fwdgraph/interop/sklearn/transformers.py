@@ -1,7 +1,5 @@
 """The steps of a pipeline that come before its model."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable

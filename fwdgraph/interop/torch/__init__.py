@@ -1,7 +1,5 @@
 """Import of PyTorch modules. `torch.export` lists their ATen operators, and a table maps those onto ops."""
 
-from __future__ import annotations
-
 import importlib.util
 from collections.abc import Mapping
 from typing import Any

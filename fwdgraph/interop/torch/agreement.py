@@ -1,9 +1,7 @@
 """The graph against the module: on the example, at a second size, and where a free size is 1."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +17,7 @@ from fwdgraph.ir.requirements import Requirement
 from fwdgraph.ir.sizes import Name
 from fwdgraph.ops.draw_keys import is_key
 
-Tensors: TypeAlias = Mapping[str, Any]
+type Tensors = Mapping[str, Any]
 
 
 def checked(graph: Graph, source: Source) -> Graph:
@@ -40,7 +38,7 @@ def checked(graph: Graph, source: Source) -> Graph:
             return bool(
                 _disagreement(graph, source, varied(resized(source.example, layout, sizes | changed)))
             )
-        except (ModelError, ShapeError):  # the module or the graph refuses these sizes
+        except ModelError, ShapeError:  # the module or the graph refuses these sizes
             return None
 
     special = []

@@ -1,7 +1,5 @@
 """Writes in place. Nodes never change, so a tensor is a variable, and a write reaches all of its views."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 

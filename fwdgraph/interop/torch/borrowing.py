@@ -1,7 +1,5 @@
 """Running a module without leaving a trace on it."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress

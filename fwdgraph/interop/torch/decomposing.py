@@ -1,7 +1,5 @@
 """PyTorch's own definition of an operator in terms of others."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

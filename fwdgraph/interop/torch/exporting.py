@@ -1,7 +1,5 @@
 """Running `torch.export`, and what it takes for ordinary modules to get through it."""
 
-from __future__ import annotations
-
 import inspect
 import io
 import logging

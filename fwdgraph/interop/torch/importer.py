@@ -1,7 +1,5 @@
 """The steps of an import: run the module, choose its free axes, export, translate, and check the graph."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any

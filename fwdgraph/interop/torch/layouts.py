@@ -1,10 +1,8 @@
 """Which axes of the inputs are free. A layout is the shape of each input, by name."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 
@@ -13,7 +11,7 @@ from fwdgraph.interop.torch.source import Source
 from fwdgraph.ir.shapes import Shape, as_shape, replace_axis, show
 from fwdgraph.ir.sizes import Name, Polynomial
 
-Layout: TypeAlias = Mapping[str, Shape]
+type Layout = Mapping[str, Shape]
 BATCH = Name("batch")
 
 

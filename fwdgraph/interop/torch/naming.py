@@ -1,7 +1,5 @@
 """The names, scopes and lines of nodes, from the submodule and the call that each comes from."""
 
-from __future__ import annotations
-
 import os
 import re
 import traceback

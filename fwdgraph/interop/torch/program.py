@@ -1,7 +1,5 @@
 """The graph of an exported program: its inputs, its weights, and its outputs under their names."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 from typing import Any

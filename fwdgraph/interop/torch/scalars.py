@@ -1,7 +1,5 @@
 """Python's arithmetic on numbers that only a run knows, such as `x.shape[1] ** -0.5` or `x.max().item()`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

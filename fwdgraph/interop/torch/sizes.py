@@ -1,7 +1,5 @@
 """The exporter's symbolic sizes as free sizes, and its guards as requirements that each call checks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A module with its example, as a function from a list of tensors to a list of tensors."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 import re

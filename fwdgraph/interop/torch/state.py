@@ -1,7 +1,5 @@
 """A graph has no memory, so a module whose results depend on its earlier calls is refused."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress

@@ -9,12 +9,10 @@ as free sizes. A parameter named `call` gets a `Call`. A rule may return NotImpl
 decomposed. Its result is cast to the dtype that PyTorch gives.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -24,8 +22,6 @@ from fwdgraph.errors import ModelError
 from fwdgraph.interop.torch.sizes import Sizes
 from fwdgraph.ir.arrays import Array, DType, as_dtype
 from fwdgraph.ir.shapes import Shape
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _DTYPES = "float32 float64 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64"
 
@@ -74,8 +70,10 @@ class Rule(NamedTuple):
 RULES: dict[str, Rule] = {}
 
 
-def rule(*operators: str, promotes: bool = False, is_one_node: bool = True) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
+def rule[F: Callable[..., Any]](
+    *operators: str, promotes: bool = False, is_one_node: bool = True
+) -> Callable[[F], F]:
+    def register(function: F) -> F:
         found = Rule(function, promotes, is_one_node, "call" in inspect.signature(function).parameters)
         RULES.update(dict.fromkeys(operators, found))
         return function

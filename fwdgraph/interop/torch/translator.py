@@ -1,7 +1,5 @@
 """Builds the nodes for each call of a traced module, by its rule or by its decomposition."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

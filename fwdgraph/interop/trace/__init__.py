@@ -1,7 +1,5 @@
 """`fg.trace`: call a plain NumPy function on tracers, and keep the graph that it builds."""
 
-from __future__ import annotations
-
 import linecache
 import traceback
 from collections.abc import Callable, Mapping

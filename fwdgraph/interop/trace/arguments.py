@@ -1,7 +1,5 @@
 """The arguments of a traced function: which become inputs and parameters, and what each is called."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any

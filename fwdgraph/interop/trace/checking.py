@@ -1,7 +1,5 @@
 """Comparing a trace with its function, which is called again on plain arrays."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import warnings

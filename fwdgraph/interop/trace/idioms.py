@@ -4,8 +4,6 @@ The op draws as one node, and its gradient stays finite where that of the spelli
 Each rule looks at one node, and gives a node of the same value or None.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any

@@ -3,8 +3,6 @@
 Unlike a node, a tracer can be written to, and has no identity for `==` to fall back on.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 import operator
@@ -96,7 +94,7 @@ class Trace:
         args, options = mapped(opened, (tuple(args), dict(options)))
         try:
             result = function(*args, **options)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             if counts := [each for each in tracers if isinstance(each, Count)]:
                 self.need_numbers(counts)
             raise

@@ -1,7 +1,5 @@
 """In NumPy, a write in place also shows through views of the same memory. No node follows that."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from fwdgraph.errors import ModelError

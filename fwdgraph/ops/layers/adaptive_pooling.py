@@ -1,7 +1,5 @@
 """Pooling to a given size. The windows follow from the sizes, and may overlap and differ in length."""
 
-from __future__ import annotations
-
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import Shape, replace_axis
 from fwdgraph.ir.sizes import Size, quotient

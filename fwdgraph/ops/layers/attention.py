@@ -1,7 +1,5 @@
 """Scaled dot-product attention, its heads, and rotary position embedding."""
 
-from __future__ import annotations
-
 import math
 
 from fwdgraph.errors import DTypeError, ShapeError

@@ -4,8 +4,6 @@ A cell is `cell(from_input, *state) -> state`, where `from_input` is one step's 
 its bias. The weights are stacked by gate, and `order` has a letter for each gate. The defaults are PyTorch's.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 from fwdgraph.ir.node import Node

@@ -1,7 +1,5 @@
 """Convolution, as one matrix product of the windows and the kernels."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from fwdgraph.errors import ShapeError

@@ -1,7 +1,5 @@
 """Layers that bring values to a standard size, such as a variance of 1, then scale and shift them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -3,8 +3,6 @@
 With `blocks_first`, a pixel's place in its block varies slowest along the channels, and otherwise fastest.
 """
 
-from __future__ import annotations
-
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.shapes import Shape
 from fwdgraph.ir.sizes import product

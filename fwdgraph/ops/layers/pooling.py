@@ -1,7 +1,5 @@
 """Layers that reduce each window of an image to one number."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

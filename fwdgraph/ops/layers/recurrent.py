@@ -1,7 +1,5 @@
 """Recurrent layers: a scan of a cell along a sequence."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

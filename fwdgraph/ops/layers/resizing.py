@@ -1,11 +1,9 @@
 """Resizing. One axis at a time, each new element is an old one, or a weighted sum of a few."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +26,7 @@ _MANY_CHANNELS = 8
 _NEEDS_ELEMENTS = "x must have shape (batch, channels, ...), with elements along each later axis"
 _SPATIAL_AXES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 
-Locator: TypeAlias = Callable[[Size, Size], Numbers]
+type Locator = Callable[[Size, Size], Numbers]
 """Where each new element lies among the old ones, given the old length and the new."""
 
 

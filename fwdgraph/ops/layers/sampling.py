@@ -1,7 +1,5 @@
 """Reading an image at places that are themselves computed."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator

@@ -1,7 +1,5 @@
 """Transposed convolution, as convolutions with one kernel for each phase of the stride."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

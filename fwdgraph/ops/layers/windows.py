@@ -1,7 +1,5 @@
 """Sliding windows over (batch, channels, *space), which convolution and pooling share."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from fwdgraph.errors import ShapeError

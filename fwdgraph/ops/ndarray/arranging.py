@@ -1,7 +1,5 @@
 """NumPy's functions that rearrange, join and fill arrays, in terms of ops."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any, get_args

@@ -1,7 +1,5 @@
 """NumPy hands a call on nodes to these functions, which find its op in the tables beside them."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -41,7 +39,7 @@ def _call(what: str, function: Function | None, args: Sequence[Any], options: Ma
         raise DTypeError("a node cannot be written into an array; give the result a name, as in a = a + b")
     try:
         return function(*args, **options)
-    except (TypeError, FwdGraphError):
+    except TypeError, FwdGraphError:
         _require_supported(what, function, args, options)
         raise
 

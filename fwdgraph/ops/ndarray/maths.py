@@ -1,7 +1,5 @@
 """NumPy's reductions and other functions that compute, with the arguments that ops can honour."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`np.dot`, `np.einsum` and their relatives, as matmuls."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The ufuncs of NumPy and SciPy, in terms of ops."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -114,7 +114,7 @@ def gradients(module, tensors, has_any, upstream=None):
             x.requires_grad_()
             for y in tree_leaves(module(*leaves)):
                 y.requires_grad and torch.autograd.grad(y.sum(), x, allow_unused=True)
-        except (RuntimeError, ValueError):  # an integer, or an argument such as a class's weight
+        except RuntimeError, ValueError:  # an integer, or an argument such as a class's weight
             x.requires_grad_(False)
     results = tree_leaves(module(*leaves))
     upstream = upstream or [torch.randn_like(y) if y.requires_grad else None for y in results]

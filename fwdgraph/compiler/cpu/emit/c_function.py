@@ -4,8 +4,6 @@ size_t NAME_scratch_bytes(int64_t sizes...);
 int    NAME_predict(int64_t sizes..., inputs..., outputs..., void *scratch, size_t scratch_bytes);
 """
 
-from __future__ import annotations
-
 import enum
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A place in a kernel's loops, and the loads and stores there. None touches memory outside its array."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The machine code for each elementwise primitive, and for a kernel's list of them."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 

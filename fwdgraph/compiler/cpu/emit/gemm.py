@@ -7,8 +7,6 @@ for each `nc` columns, whose part of B fits in the cache:
             run the epilogue on the sums, and store
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from fwdgraph.compiler.cpu.emit.cursor import Cursor, Frame, Lanes

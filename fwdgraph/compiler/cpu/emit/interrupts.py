@@ -1,7 +1,5 @@
 """A loop that may never end now and then calls `i1 interrupted()`. Who runs the plan says what that means."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

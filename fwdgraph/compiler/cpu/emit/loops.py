@@ -9,8 +9,6 @@
 One of the axes advances several vectors at a time.
 """
 
-from __future__ import annotations
-
 from fwdgraph.compiler.cpu.emit.cursor import Cursor, Frame
 from fwdgraph.compiler.cpu.emit.elementwise import REDUCTIONS, evaluate
 from fwdgraph.compiler.cpu.emit.values import Value, Variable

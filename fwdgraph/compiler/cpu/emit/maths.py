@@ -3,20 +3,15 @@
 Each reduces its argument to a short interval, sums a series there, and undoes the reduction.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from fwdgraph.compiler.cpu.emit.values import Value, Variable
 from fwdgraph.ir.arrays import FLOAT32, FLOAT64
-
-T = TypeVar("T")
 
 _fma = Value.times_plus
 
@@ -43,7 +38,7 @@ _LOG_ERFC = (-1.8496056086998602, -2.6389585201531918, -0.8432270396403929, -0.0
              0.00902584575438014, -0.0011503702705023316)  # fmt: skip
 
 
-def _by_width(x: Value, single: T, double: T) -> T:
+def _by_width[T](x: Value, single: T, double: T) -> T:
     return single if x.dtype == FLOAT32 else double
 
 

@@ -1,7 +1,5 @@
 """A micro-kernel: the block of a product that is held in registers, and the innermost step of a GEMM."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from fwdgraph.compiler.cpu.emit.cursor import Cursor, Lanes

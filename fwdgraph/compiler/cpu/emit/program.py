@@ -3,8 +3,6 @@
 int32_t run(void *const *given_buffers, const int64_t *sizes, void *scratch);     0 on success
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any

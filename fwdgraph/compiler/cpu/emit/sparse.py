@@ -11,8 +11,6 @@ for its work than a dense block. The loops therefore keep a piece of the weights
                 put the sums aside or, after the last span, finish them
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Iterable

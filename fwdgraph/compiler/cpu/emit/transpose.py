@@ -1,7 +1,5 @@
 """A copy that transposes: a square of vectors is loaded, turned in registers, and stored."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from fwdgraph.compiler.cpu.emit.cursor import Cursor, Frame, Lanes

@@ -4,12 +4,10 @@
 whatever its body writes, and runs that body once.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -19,7 +17,7 @@ from fwdgraph.ir.arrays import BOOL, INT64, DType
 POINTER = np.dtype(object)
 BYTE, INT32 = np.dtype("uint8"), np.dtype("int32")
 
-Index: TypeAlias = "int | Value"
+type Index = int | Value
 
 
 def ir_type(dtype: DType | None, lanes: int = 1) -> Any:

@@ -1,7 +1,5 @@
 """Attention layers, which differ in their scores and in what a masked query gives."""
 
-from __future__ import annotations
-
 import math
 from functools import reduce
 from typing import Any

@@ -1,7 +1,5 @@
 """Convolution and pooling. Keras has the channels last in its kernels, and by default in its images."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Dense layers, embeddings, the sources of masks, and layers that act only in training."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from fwdgraph.interop.keras.layers.activations import activation

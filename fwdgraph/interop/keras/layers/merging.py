@@ -1,7 +1,5 @@
 """Layers that combine a list of tensors, and their masks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import reduce
 

@@ -1,7 +1,5 @@
 """Normalisation and rescaling. Keras names the axes, where the ops have them in fixed places."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -3,8 +3,6 @@
 Most are NumPy's function of the same name, which works on nodes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

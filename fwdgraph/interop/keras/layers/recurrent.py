@@ -1,7 +1,5 @@
 """Recurrent layers: the cells of the ops, with Keras's order of gates and its masks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Layers that move, add, drop or repeat elements."""
 
-from __future__ import annotations
-
 from fwdgraph.interop.keras.layers.convolution import with_channels_first
 from fwdgraph.interop.keras.rules import Masked, Use, rule
 from fwdgraph.ir.node import Node

@@ -1,7 +1,5 @@
 """Attention and rotary position embeddings."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """Operators that make tensors from attributes and shapes, or change their type."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """If, Loop and Scan become branches and loops. What is known at import is decided there."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """Convolution and pooling, over any number of spatial axes."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from fwdgraph.interop.onnx.conflicts import require_equal

@@ -1,7 +1,5 @@
 """Arithmetic, logic and activations."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence

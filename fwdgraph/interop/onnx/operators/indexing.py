@@ -1,7 +1,5 @@
 """Operators that pick elements by position."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from fwdgraph.interop.onnx.batch import rows_to_index, with_every_row

@@ -1,7 +1,5 @@
 """Matrix products."""
 
-from __future__ import annotations
-
 from fwdgraph.interop.onnx.batch import with_rows_aligned
 from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal
 from fwdgraph.interop.onnx.rules import Context, rule

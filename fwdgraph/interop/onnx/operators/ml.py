@@ -1,7 +1,5 @@
 """The operators of ai.onnx.ml that scikit-learn's linear models, networks and scalers are written with."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Literal
 

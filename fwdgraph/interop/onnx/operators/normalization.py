@@ -1,7 +1,5 @@
 """Normalisation. Statistics are computed in the dtype of the input."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from fwdgraph.interop.onnx.conflicts import require_broadcast, require_equal

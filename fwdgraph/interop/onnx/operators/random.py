@@ -1,7 +1,5 @@
 """Random operators. Their `seed` is not used: a run's `seed=` decides every draw."""
 
-from __future__ import annotations
-
 from fwdgraph.interop.onnx.rules import Context, rule
 from fwdgraph.interop.onnx.tensors import dtype_of
 from fwdgraph.interop.onnx.values import Ints, Value, require

@@ -1,7 +1,5 @@
 """RNN, GRU and LSTM. ONNX orders the gates in its own way, and has more options than the layers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 

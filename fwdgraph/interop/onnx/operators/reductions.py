@@ -1,7 +1,5 @@
 """Operators that combine elements along axes, and the softmax family."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from fwdgraph.interop.onnx.operators.shaping import flatten

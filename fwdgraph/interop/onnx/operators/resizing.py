@@ -1,7 +1,5 @@
 """Resize and Upsample. ONNX has many ways to say where the new elements lie among the old ones."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Literal

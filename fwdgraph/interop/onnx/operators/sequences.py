@@ -1,7 +1,5 @@
 """Lists of tensors, which exporters use for split and unbind. They exist only during import."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

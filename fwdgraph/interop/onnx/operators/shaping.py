@@ -1,7 +1,5 @@
 """Operators that rearrange a tensor."""
 
-from __future__ import annotations
-
 from itertools import accumulate
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """Fourier transforms, their windows, and mel filters."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Activations. Where one has a kink, the side that the gradient takes is PyTorch's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """New tensors, copies and casts."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

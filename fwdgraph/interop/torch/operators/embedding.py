@@ -1,7 +1,5 @@
 """Tables of vectors."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from fwdgraph.errors import ModelError

@@ -1,7 +1,5 @@
 """Operators that put elements into bins or segments."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

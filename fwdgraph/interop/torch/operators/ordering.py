@@ -1,7 +1,5 @@
 """Sorting, and the elements of a given rank."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

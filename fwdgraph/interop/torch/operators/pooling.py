@@ -1,7 +1,5 @@
 """Pooling, over one, two or three axes."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Matrix products, attention and distances."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Random draws. They have PyTorch's distributions, but not its numbers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from fwdgraph.interop.torch.table import Call, rule, rules

@@ -1,7 +1,5 @@
 """RNN, GRU and LSTM, with any number of layers and both directions."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Operators that rearrange, cut and join tensors."""
 
-from __future__ import annotations
-
 from itertools import accumulate
 from typing import Any
 
