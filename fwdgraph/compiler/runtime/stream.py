@@ -43,6 +43,7 @@ class Stream(functools.partial[Any]):  # a `__call__` in Python would cost more 
         code = _StreamCode(graph, states_of(graph, state), initial, target)
         stream = super().__new__(cls, code.predict)
         stream._code = code
+        stream.__doc__ = f"{stream!r}\n\n{cls.__doc__}"  # help() shows only an instance's own text
         return stream
 
     @property
