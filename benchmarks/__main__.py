@@ -42,12 +42,21 @@ def measure(case: Case, options: argparse.Namespace, core_peak: float) -> Result
         job = case.make_job()
     except OSError as error:
         return Result(case, {}, {COMPILED: f"the data cannot be read: {error}"}, None, core_peak)
-    entries = [e for e in job.entries if matches(e.name, options.contender) and all(map(find_spec, e.needs))]
+    except ModuleNotFoundError as error:
+        return Result(case, {}, {"Every entry": f"{error.name} is not installed"}, None, core_peak)
+    chosen = [entry for entry in job.entries if matches(entry.name, options.contender)]
+    absent = {
+        entry.name: f"{name} is not installed"
+        for entry in chosen
+        for name in entry.needs
+        if not find_spec(name)
+    }
+    entries = [entry for entry in chosen if entry.name not in absent]
     seconds = 0.01 if options.quick else options.seconds
     timings, failures = race(replace(job, entries=entries), seconds, options.threads)
     peak = core_peak * options.threads / (2 if job.dtype == "float64" else 1)
     bandwidth = job.bytes_read and memory_bandwidth(job.bytes_read)
-    return Result(case, timings, failures, job.flops, peak, job.bytes_read, bandwidth)
+    return Result(case, timings, absent | failures, job.flops, peak, job.bytes_read, bandwidth)
 
 
 def report(suite: str, results: list[Result], machine: dict, options: argparse.Namespace) -> None:

@@ -24,7 +24,7 @@ class Entry:
 
     name: str  # "Contender" or "Contender (set-up)"
     prepare: Callable[[], Call]
-    needs: tuple[str, ...] = ()  # modules; without them the entry is left out
+    needs: tuple[str, ...] = ()  # modules; without them the entry is reported as not timed
     outputs: Callable[[Any], Sequence[Any]] = as_tuple  # from a result, for checking it; never timed
     fresh: bool = True  # whether each call must return new arrays
 

@@ -86,7 +86,7 @@ def ort_file_bound(path: Path, inputs: Arrays, outputs: Arrays, threads: int) ->
     return predict
 
 
-def _openvino_request(model: bytes, threads: int, **options: Any) -> Any:
+def _openvino_request(model: bytes, threads: int, inputs: Arrays | None = None, **options: Any) -> Any:
     import openvino
 
     core = openvino.Core()
@@ -96,7 +96,16 @@ def _openvino_request(model: bytes, threads: int, **options: Any) -> Any:
         "INFERENCE_NUM_THREADS": threads,
         "INFERENCE_PRECISION_HINT": "f32",
     }
-    return core.compile_model(core.read_model(model), "CPU", options).create_infer_request()
+    read = core.read_model(model)
+    if inputs:
+        read.reshape({name: list(array.shape) for name, array in inputs.items()})
+    return core.compile_model(read, "CPU", options).create_infer_request()
+
+
+def openvino_file(model: bytes, inputs: Arrays, threads: int) -> Call:
+    """With its sizes fixed to those of these inputs, which is where it is fastest."""
+    request = _openvino_request(model, threads, inputs)
+    return lambda feeds: request.infer(feeds, share_inputs=True).to_tuple()
 
 
 def openvino_shared(model: bytes, threads: int) -> Call:

@@ -5,6 +5,7 @@ from benchmarks.suites import (
     decoding,
     forward,
     imported,
+    medium,
     minilm,
     numba_loop,
     sequences,
@@ -13,7 +14,17 @@ from benchmarks.suites import (
     training,
 )
 
-SUITES = {
-    suite.__name__.rpartition(".")[2]: suite
-    for suite in (forward, training, imported, sequences, sweep, startup, avx2, minilm, decoding, numba_loop)
-}
+_MODULES = (
+    forward,
+    training,
+    medium,
+    imported,
+    sequences,
+    sweep,
+    startup,
+    avx2,
+    minilm,
+    decoding,
+    numba_loop,
+)
+SUITES = {suite.__name__.rpartition(".")[2]: suite for suite in _MODULES}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fwdgraph.ir.arrays import DType
 from fwdgraph.ir.op import Kind, Op
 from fwdgraph.ir.shapes import Shape
-from fwdgraph.ir.sizes import Size
+from fwdgraph.ir.sizes import Size, product
 
 # The instructions that are no op of a graph.
 LOAD = Op("load", Kind.LEAF)
@@ -86,6 +86,7 @@ class Gemm(NamedTuple):
     body: tuple[Instruction, ...]
     stores: tuple[Store, ...]
     im2col: Im2col | None  # how to walk A, if one stride for each axis cannot
+    columns: tuple[Size, Size] | None = None  # the first and the count, if it computes only some
 
 
 type Kernel = Loop | Gemm
@@ -95,11 +96,29 @@ def can_fail(kernel: Kernel) -> bool:
     return any(instruction.can_fail for instruction in kernel.body)
 
 
+def work_of(kernel: Kernel) -> Size:
+    """Roughly, in multiply-adds. Reading a matrix takes as long as multiplying a few rows by it."""
+    if isinstance(kernel, Gemm):
+        return product([*kernel.extents[:ROWS], kernel.extents[ROWS] + 4, *kernel.extents[COLUMNS:]])
+    return product([4 + sum(instruction.op.cost for instruction in kernel.body), *kernel.extents])
+
+
+def flops_of(kernel: Kernel) -> Size:
+    """Two for each multiply-add of a GEMM, or one for each op of a loop."""
+    if isinstance(kernel, Gemm):
+        columns = kernel.columns[1] if kernel.columns else kernel.extents[COLUMNS]
+        return product([2, *kernel.extents[:COLUMNS], columns, kernel.extents[DEPTH]])
+    ops = sum(bool(each.arguments) and each.op.name not in ("copy", "cast") for each in kernel.body)
+    return product([ops + sum(bool(store.reduction) for store in kernel.stores), *kernel.extents])
+
+
 def sizes_in(kernel: Kernel) -> list[Size]:
     """The free sizes that the kernel's code needs."""
     sizes = [*kernel.extents, *(instruction.size for instruction in kernel.body)]
     for operand in kernel.operands:
         sizes += [*operand.strides, operand.indexed_by[1] if operand.indexed_by else 0]
+    if isinstance(kernel, Gemm) and kernel.columns:
+        sizes += kernel.columns
     if isinstance(kernel, Gemm) and kernel.im2col:
         rows, runs, _ = kernel.im2col
         sizes += [*rows.strides, *rows.inner_extents, *runs.strides]

@@ -1,19 +1,21 @@
-"""The passes, in order: simplify, tile, fuse, lower, schedule, allocate."""
+"""The passes, in order: simplify, tile, fuse, lower, schedule, partition, allocate."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fwdgraph.compiler.cpu.packing import Packing
 from fwdgraph.compiler.cpu.schedule_gemm import KnownFinite, schedule_gemm
 from fwdgraph.compiler.cpu.schedule_loop import schedule_loop
+from fwdgraph.compiler.cpu.schedule_pieces import LIKELY_ROWS, Sizing
 from fwdgraph.compiler.cpu.schedule_tiles import rows_per_tile
-from fwdgraph.compiler.kernels import Gemm
+from fwdgraph.compiler.kernels import Gemm, work_of
 from fwdgraph.compiler.memory import Layout
 from fwdgraph.compiler.passes.allocate import Allocation
 from fwdgraph.compiler.passes.fuse import fuse
 from fwdgraph.compiler.passes.kernel_builder import Launch, Storage
 from fwdgraph.compiler.passes.lower import lower
 from fwdgraph.compiler.passes.lower_control import size_checks
+from fwdgraph.compiler.passes.partition import Partition
 from fwdgraph.compiler.passes.simplify import Simplifier
 from fwdgraph.compiler.passes.tile import Tiling
 from fwdgraph.compiler.plan import (
@@ -24,6 +26,7 @@ from fwdgraph.compiler.plan import (
     Buffer,
     Check,
     For,
+    Parallel,
     Plan,
     Port,
     Role,
@@ -40,7 +43,7 @@ from fwdgraph.ir.arrays import Array
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import ordered, sources_of
 from fwdgraph.ir.requirements import requirements_of
-from fwdgraph.ir.sizes import Name, Size, product, substitute, total, upper_bound
+from fwdgraph.ir.sizes import Name, Size, substitute, total, upper_bound
 
 
 class Stateful(NamedTuple):
@@ -76,6 +79,16 @@ def make_program(graph: Graph, target: Target, stateful: Stateful | None = None)
     raise AssertionError("only a plan that assumes finite weights can refuse them")
 
 
+def compilation_of(graph: Graph, target: Target) -> tuple[Compilation, Array]:
+    """What `graph.compile` makes, with its packed weights."""
+    for finite_weights in (True, False):
+        compilation = run_passes(graph.template, target, finite_weights)
+        if (weights := compilation.packing.filled(graph.weights())) is not None:
+            break
+    assert weights is not None
+    return compilation, weights
+
+
 def _kept(graph: Graph, target: Target, finite_weights: bool) -> tuple[Plan, Packing]:
     return run_passes(graph, target, finite_weights)[:2]
 
@@ -102,14 +115,23 @@ def run_passes(
 
     finite = KnownFinite(views, set(state), finite_weights)
     schedules = {launch: _schedule(launch, target, finite) for launch in leaves(tree)}
-    packing = Packing()
-    allocation = Allocation(tree, _homes(inputs, state, results), storage, schedules, packing.place)
-
-    ports = [Port(node.dtype, node.shape, graph.batch_axes(node)) for node in (*fed, *graph.outputs)]
-    input_ports, output_ports = tuple(ports[: len(inputs)]), tuple(ports[len(inputs) :])
+    homes, packing = _homes(inputs, state, results), Packing()
+    allocation = Allocation(tree, homes, storage, schedules, packing.place, {})
     tiled = [
         each for loop in tree if isinstance(loop, For) and loop.start == TILE_START for each in loop.body
     ]
+    tile = rows_per_tile(tiled, allocation.scratch, packing.size, tiling.accumulated, target)
+
+    # Where rows stay apart, threads share a large batch by its tiles, so pieces are made for one row.
+    sizing = Sizing(target, 1 if tiling.rows_stay_apart else min(tile, LIKELY_ROWS))
+    partition = Partition(tree, storage, homes, schedules, sizing)
+    if any(isinstance(each, Parallel) for each in walk(partition.tree)):
+        tree, packing = partition.tree, Packing()
+        schedules = {x: schedules.get(x) or _schedule(x, target, finite) for x in leaves(tree)}
+        allocation = Allocation(tree, homes, storage, schedules, packing.place, partition.local)
+
+    ports = [Port(node.dtype, node.shape, graph.batch_axes(node)) for node in (*fed, *graph.outputs)]
+    input_ports, output_ports = tuple(ports[: len(inputs)]), tuple(ports[len(inputs) :])
     body = (*size_checks(requirements_of(primitives)), *allocation.body)
     plan = Plan(
         inputs=input_ports,
@@ -118,8 +140,9 @@ def run_passes(
         batch=batch,
         body=body,
         scratch=allocation.scratch,
-        tile=rows_per_tile(tiled, allocation.scratch, packing.size, tiling.accumulated, target),
-        work=substitute(total(map(_work, tree)), {TILE_ROWS: batch or 1}),
+        tile=tile,
+        work=substitute(_work(tree, _work_or_writes), {TILE_ROWS: batch or 1}),
+        shared_work=substitute(_work(tree, _shared_work), {TILE_ROWS: batch or 1}),
         divisible=tiling.rows_stay_apart
         and _can_run_in_parts(body, batch or "")
         and _can_be_cut(input_ports, output_ports, batch or ""),
@@ -162,14 +185,22 @@ def _can_be_cut(inputs: Sequence[Port], outputs: Sequence[Port], batch: str) -> 
     return all(has_plain_rows) and all(port.batch_axes for port in outputs)
 
 
-def _work(statement: Any) -> Size:
-    """Writing counts too, so that a call whose sizes would overflow is refused even if it sums nothing."""
-    if isinstance(statement, Block):
+def _work(tree: Sequence[Any], measure: Callable[[Launch | Parallel], Size]) -> Size:
+    def of(statement: Any) -> Size:
+        if isinstance(statement, Launch | Parallel):
+            return measure(statement)
         steps = statement.extent if isinstance(statement, For) and statement.start != TILE_START else 1
-        return upper_bound(steps) * total(map(_work, statement.body))
-    if isinstance(statement, Check):
-        return 0
-    kernel = statement.kernel
-    each = 1 if isinstance(kernel, Gemm) else 4 + sum(instruction.op.cost for instruction in kernel.body)
-    written = (statement.views[store.operand].base.size for store in kernel.stores)
-    return total(map(upper_bound, [product([each, *kernel.extents]), *written]))
+        return upper_bound(steps) * _work(statement.body, measure) if isinstance(statement, Block) else 0
+
+    return total(map(of, tree))
+
+
+def _shared_work(statement: Launch | Parallel) -> Size:
+    return upper_bound(statement.work) if isinstance(statement, Parallel) else 0
+
+
+def _work_or_writes(statement: Launch | Parallel) -> Size:
+    """Writing counts too, so that a call whose sizes would overflow is refused even if it sums nothing."""
+    written = (x.views[store.operand].base.size for x in leaves([statement]) for store in x.kernel.stores)
+    work = statement.work if isinstance(statement, Parallel) else work_of(statement.kernel)
+    return total(map(upper_bound, [work, *written]))

@@ -32,6 +32,7 @@ class Role(enum.Enum):
     INPUT = enum.auto()
     OUTPUT = enum.auto()
     SCRATCH = enum.auto()
+    LOCAL = enum.auto()  # scratch that each thread has for the piece that it runs
 
 
 class Buffer(NamedTuple):
@@ -80,6 +81,29 @@ class While:
     body: tuple[Any, ...]
 
 
+class Cut(NamedTuple):
+    """`extent`, in parts of `step`. In a piece, the sizes `start` and `length` say which part it has."""
+
+    extent: Size
+    step: int
+    start: Name
+    length: Size
+
+
+@dataclass(frozen=True)
+class Parallel:
+    """Runs the calls in `body` for each piece that the cuts make, in any order and on any thread."""
+
+    cuts: tuple[Cut, ...]
+    work: Size  # of all pieces
+    body: tuple[Any, ...]
+    local: tuple[Size, ...] = ()  # the bytes of each local buffer
+
+    @property
+    def local_bytes(self) -> Size:
+        return room_for(self.local) if self.local else 0
+
+
 @dataclass(frozen=True)
 class Check:
     """Fails if one of these sizes is negative."""
@@ -87,7 +111,7 @@ class Check:
     margins: tuple[Size, ...]
 
 
-Block = For | If | While
+Block = For | If | While | Parallel
 type Statement = Call | Block | Check
 
 
@@ -117,9 +141,10 @@ class Plan(NamedTuple):
     sizes: tuple[Name, ...]
     batch: Name | None
     body: tuple[Statement, ...]
-    scratch: tuple[Size, ...]  # the bytes of each buffer
+    scratch: tuple[Size, ...]  # the bytes of each buffer; with pieces, the last is the caller's local memory
     tile: int  # the most rows in a tile
     work: Size  # roughly, arithmetic operations per call
+    shared_work: Size  # the part of that which is in pieces
     divisible: bool  # any run of rows can be computed by a call of its own
     stateful: bool
     flushes_subnormals: bool
@@ -143,8 +168,7 @@ class Plan(NamedTuple):
 
     @property
     def scratch_bytes(self) -> Size:
-        """Enough for every buffer at any alignment."""
-        return total([*self.scratch, ALIGNMENT * (len(self.scratch) + 1)])
+        return room_for(self.scratch)
 
     @property
     def most_scratch_bytes(self) -> Size:
@@ -160,6 +184,11 @@ class Plan(NamedTuple):
     def tile_for(self, sizes: Mapping[str, int]) -> int:
         """The most rows in a tile at these sizes. Native code and C headers have the same formula."""
         return min(self.tile, 1 + MOST_TILE_BYTES // (1 + resolve(self.row_bytes, sizes)))
+
+
+def room_for(buffers: Sequence[Size]) -> Size:
+    """Enough bytes for buffers of these sizes, at any alignment."""
+    return total([*buffers, ALIGNMENT * (len(buffers) + 1)])
 
 
 def scratch_per_row(scratch: Sequence[Size]) -> Size:

@@ -10,8 +10,8 @@ from fwdgraph.compiler.kernels import Gemm, Kernel
 from fwdgraph.compiler.passes.fuse import is_fusible
 from fwdgraph.compiler.passes.kernel_builder import Launch
 from fwdgraph.compiler.passes.rewrite import is_known
-from fwdgraph.compiler.pipeline import Compilation, run_passes
-from fwdgraph.compiler.plan import TILE_ROWS, Block, Check, For, If, Statement
+from fwdgraph.compiler.pipeline import Compilation, compilation_of
+from fwdgraph.compiler.plan import TILE_ROWS, Block, Check, For, If, Parallel, Statement
 from fwdgraph.compiler.runtime import engine
 from fwdgraph.compiler.schedules import GemmSchedule, LoopSchedule, MicroKernel, Schedule
 from fwdgraph.compiler.target import all_targets, choose
@@ -20,20 +20,17 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Kind
 from fwdgraph.ir.order import ordered
 from fwdgraph.ir.shapes import show
-from fwdgraph.ir.sizes import Name, substitute, terms_of
+from fwdgraph.ir.sizes import Name, Size, free_names, substitute, terms_of
 from fwdgraph.ir.subgraph import control_of, subgraphs_of
 
 
 def compile_report(graph: Graph, *, ir: bool, assembly: bool, target: str) -> str:
     processor = choose(target, all_targets())
-    weights, graph = graph.weights(), graph.template
-    program = run_passes(graph, processor, finite_weights=True)
-    if program.packing.filled(weights) is None:
-        program = run_passes(graph, processor, finite_weights=False)
+    program, graph = compilation_of(graph, processor)[0], graph.template
     terms = terms_of(program.plan.most_scratch_bytes).items()
     scratch = " + ".join(" * ".join([f"{number:,}", *map(str, monomial)]) for monomial, number in terms)
-    owners = _owners(graph, program)
-    labels = (_label(launch, graph, owners) for launch in program.launches)
+    owners = owners_in(graph, program)
+    labels = ("{:6}  {}  {}".format(*label(launch, graph, owners)) for launch in program.launches)
     sections = [
         f"Target: {processor.cpu} ({processor.triple}), vectors of {processor.vector_bytes} bytes, "
         f"caches of {processor.l1_kib:,} and {processor.l2_kib:,} KiB\n"
@@ -51,7 +48,7 @@ def compile_report(graph: Graph, *, ir: bool, assembly: bool, target: str) -> st
     return "\n\n".join(sections)
 
 
-def _owners(graph: Graph, program: Compilation) -> dict[Node, Node]:
+def owners_in(graph: Graph, program: Compilation) -> dict[Node, Node]:
     """For each primitive, the first node of the graph that needs it."""
 
     def parents(node: Node) -> list[Node]:
@@ -88,6 +85,9 @@ def _statements(statements: Sequence[Statement], labels: Iterator[str], tile: in
 
 
 def _heading(block: Block, tile: int) -> str:
+    if isinstance(block, Parallel):
+        cuts = (f"{_shown(cut.extent)} by {cut.step}" for cut in block.cuts if cut.step != cut.extent)
+        return f"for each piece of {', '.join(cuts)}, on any thread"
     if isinstance(block, For):
         return (
             f"for each tile of {tile:,} rows in {block.extent}"
@@ -99,20 +99,28 @@ def _heading(block: Block, tile: int) -> str:
     )
 
 
-def _label(launch: Launch, graph: Graph, owners: Mapping[Node, Node]) -> str:
+def label(launch: Launch, graph: Graph, owners: Mapping[Node, Node]) -> tuple[str, str, str]:
+    """The kind of kernel, its shape, and the names of the nodes that it computes."""
     group = launch.group
     first, shape = group.nodes[0], group.shape
     if group.inside:
-        return f"carry   {show(launch.views[-1].shape)}  {_names(graph, [owners[first]])}"
+        return "carry", show(launch.views[-1].shape), _names(graph, [owners[first]])
     kind = "reduce" if group.reduced_axes else "loop" if is_fusible(first) else first.op
     nodes = group.nodes
     if launch.only_fills:
         kind, shape, nodes = "fill", launch.views[0].shape, [launch.views[0].base]
-    return f"{kind:6}  {show(shape)}  {_names(graph, (owners[node] for node in nodes))}"
+    return kind, show(shape), _names(graph, (owners[node] for node in nodes))
+
+
+def _shown(size: Size) -> str:
+    names = {
+        name: Name("rows" if name == TILE_ROWS else "part") for name in free_names([size]) if name[0] == "\0"
+    }
+    return str(substitute(size, names))
 
 
 def _schedule(kernel: Kernel, schedule: Schedule) -> str:
-    extents = [str(substitute(extent, {TILE_ROWS: Name("rows")})) for extent in kernel.extents]
+    extents = list(map(_shown, kernel.extents))
     if isinstance(schedule, GemmSchedule):
         im2col = ", by im2col" if isinstance(kernel, Gemm) and kernel.im2col else ""
         return f"GEMM {' x '.join(extents)}{im2col}; {_gemm_schedule(schedule)}"

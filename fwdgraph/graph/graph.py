@@ -137,18 +137,23 @@ class Graph(Drawable):
         return Compiled(self, threads, target).predict
 
     def stream(
-        self, state: Mapping[Any, Any], initial: Mapping[Any, Any] | None = None, *, target: str = "host"
+        self,
+        state: Mapping[Any, Any],
+        initial: Mapping[Any, Any] | None = None,
+        *,
+        threads: int | None = None,
+        target: str = "host",
     ) -> Stream:
         """A compiled function that carries `state`, a dict from inputs to their values in the next call.
 
             vad = graph.stream({"state": "stateN"})
             p = vad(input=chunk, sr=16000)  # takes the other inputs, and returns the other outputs
 
-        A state starts as zeros, or as its array in `initial`. `target` is as for `compile`.
+        A state starts as zeros, or as its array in `initial`. The options are as for `compile`.
         """
         from fwdgraph.compiler.runtime.stream import Stream
 
-        return Stream(self, state, initial, target)
+        return Stream(self, state, initial, target, threads)
 
     def compile_report(self, *, ir: bool = False, assembly: bool = False, target: str = "host") -> str:
         """The compiler's loops and kernels, with the nodes fused in each and its schedule.
@@ -187,7 +192,7 @@ class Graph(Drawable):
         return graph_summary(self, limit)
 
     def profile(self, /, *feeds: Any, **named: Any) -> Profile:
-        """Run the graph on these feeds, and measure each node. Compiled code fuses nodes, and is faster."""
+        """Run the graph on these feeds, and measure each node and each compiled kernel."""
         from fwdgraph.inspect.profile import profile
 
         return profile(self.forward(*feeds, **named))

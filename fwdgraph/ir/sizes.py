@@ -269,6 +269,14 @@ def upper_bound(size: Size) -> Size:
     return _canonical({monomial: max(number, 0) for monomial, number in terms_of(size).items()})
 
 
+def covering(sizes: Iterable[Size]) -> Size:
+    """A size that is never less than any of these: it has the largest coefficient of each term."""
+    terms: Counter[Monomial] = Counter()
+    for size in sizes:
+        terms |= Counter(terms_of(size))
+    return _canonical(terms)
+
+
 def is_nonnegative(size: Size) -> bool:
     """Whether that is evident for every value of the names."""
     return size >= 0 if isinstance(size, int) else _is_nonnegative(size)

@@ -35,11 +35,11 @@ def _like(state: Node, after: Node) -> Node:
 
 
 class TrainingStep(Compiled):
-    def __init__(self, graph: Graph, updates: Mapping[Node, Node]) -> None:
+    def __init__(self, graph: Graph, updates: Mapping[Node, Node], threads: int | None) -> None:
         updates = {node: _like(node, after) for node, after in updates.items()}
         # A gradient that is not finite spoils its weight, so checking the new weights checks both.
         guarded = {node: _finite(after) if node in graph else after for node, after in updates.items()}
-        super().__init__(graph, 1, stateful=Stateful(_finite(graph.template.outputs[0]), guarded))
+        super().__init__(graph, threads, stateful=Stateful(_finite(graph.template.outputs[0]), guarded))
         weights = graph.weights()
         self._initial = {node: weights.get(node, node.attrs["value"]) for node in updates}
         self._layout = Layout(updates)

@@ -3,6 +3,7 @@
 import copy
 import reprlib
 from collections.abc import Iterable, Mapping
+from functools import partial
 from itertools import starmap
 from numbers import Integral
 from typing import Any
@@ -30,18 +31,30 @@ from fwdgraph.train.validation import loss_on
 
 
 class Trainer:
-    """Lowers the output of `graph`, a scalar loss, by changing its float parameters, except `frozen` ones."""
+    """Lowers the output of `graph`, a scalar loss, by changing its float parameters, except `frozen` ones.
 
-    def __init__(self, graph: Graph, optimiser: Optimiser, frozen: Iterable[str | Node] | str = ()) -> None:
+    A large step uses up to `threads` threads; by default, every core that the process may use.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        optimiser: Optimiser,
+        frozen: Iterable[str | Node] | str = (),
+        *,
+        threads: int | None = None,
+    ) -> None:
         if not isinstance(graph, Graph) or isinstance(optimiser, type) or not hasattr(optimiser, "updates"):
             raise DTypeError("a trainer takes a graph and an optimiser: Trainer(fg.Graph(loss), fg.Adam())")
         kept = graph.names.parameters_for([frozen] if isinstance(frozen, str | Node) else frozen)
-        self._optimiser, self._frozen = optimiser, kept
+        self._optimiser, self._frozen, self._threads = optimiser, kept, threads
         self._lr = parameter(float(optimiser.lr))
         updates = optimiser.updates(_gradients(graph.template, set(kept)), self._lr)
         # A user's optimiser or gradient rule may hold another version of a weight.
         adopted = graph.template.adopted([*updates, *updates.values()])
-        self._step = TrainingStep(graph, {**dict(zip(adopted, adopted[len(updates) :])), self._lr: self._lr})
+        self._step = TrainingStep(
+            graph, {**dict(zip(adopted, adopted[len(updates) :])), self._lr: self._lr}, threads
+        )
         self._shuffles: tuple[int | None, np.random.Generator] | None = None
         vars(self)["step"] = self._step.predict  # spares each step the call of the method below
 
@@ -127,7 +140,11 @@ class Trainer:
     def __reduce__(self) -> tuple[Any, ...]:
         graph = self._step.graph
         arguments = (graph, self._optimiser, [graph[node] for node in self._frozen])
-        return Trainer, arguments, (self._step.state.tobytes(), self._shuffles)
+        return (
+            partial(Trainer, threads=self._threads),
+            arguments,
+            (self._step.state.tobytes(), self._shuffles),
+        )
 
     def __setstate__(self, state: tuple[bytes, Any]) -> None:
         self._step.state[...] = np.frombuffer(state[0], np.uint8)

@@ -44,8 +44,8 @@ def read_mach_o(code):
 def test_code_for_macos_imports_only_python_and_libsystem(name, triple, processor, dtype):
     target = replace(TARGETS[name], triple=triple)
     plan = make_program(example([case for case in CASES if case.needs is None], dtype).graph, target).plan
-    found, exports, imports = read_mach_o(engine.object_code(cache.source_of(plan, target), target))
-    assert (found, exports) == (processor, {"predict", "run_exactly"})
+    found, exports, imports = read_mach_o(engine.object_code(cache.source_of(target, plan), target))
+    assert (found, exports) == (processor, {"predict", "run_exactly", "run_alone"})
     assert "Py_IncRef" in imports
     assert imports - set(cpython.symbols()) <= set(LIBSYSTEM.split())
 

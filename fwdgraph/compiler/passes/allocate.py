@@ -13,6 +13,7 @@ from fwdgraph.compiler.passes.rewrite import is_known
 from fwdgraph.compiler.passes.views import View
 from fwdgraph.compiler.plan import (
     FULL_TILE,
+    TILE_ROWS,
     TILE_START,
     Address,
     Block,
@@ -20,6 +21,7 @@ from fwdgraph.compiler.plan import (
     Call,
     For,
     If,
+    Parallel,
     Role,
     Statement,
     While,
@@ -29,7 +31,7 @@ from fwdgraph.compiler.plan import (
 from fwdgraph.compiler.schedules import Schedule
 from fwdgraph.graph.rows import row_axes
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.sizes import Size, common_factor, substitute, upper_bound
+from fwdgraph.ir.sizes import Size, common_factor, covering, substitute, upper_bound
 
 PlaceWeight = Callable[[Node, int, Schedule | None], int]
 """Gives the offset of a known node, in the form that this operand of a kernel with this schedule needs."""
@@ -47,9 +49,11 @@ class Allocation:
         storage: Storage,
         schedules: Mapping[Launch, Schedule],
         place_weight: PlaceWeight,
+        local: Mapping[Node, Size],
     ) -> None:
         self._storage, self._schedules, self._place_weight = storage, schedules, place_weight
-        moments = list(_moments(tree, storage))
+        self._local = local
+        moments = [[node for node in nodes if node not in local] for nodes in _moments(tree, storage)]
         temporary = (node for nodes in moments for node in nodes if node not in homes and not is_known(node))
         sizes = {node: upper_bound(storage.as_held(node, bytes_of(node), FULL_TILE)) for node in temporary}
         numbers, self.scratch = share_buffers(sizes, moments)
@@ -58,17 +62,31 @@ class Allocation:
             **{node: Address(Buffer(Role.SCRATCH, at), 0) for node, at in numbers.items()},
         }
         self.body = tuple(map(self._addressed, tree))
+        if needs := [each.local_bytes for each in walk(self.body) if isinstance(each, Parallel)]:
+            self.scratch += (covering(substitute(size, {TILE_ROWS: FULL_TILE}) for size in needs),)
 
     def _addressed(self, statement: Any) -> Statement:
         if isinstance(statement, Launch):
             schedule, tiled = self._schedules[statement], statement.stage.tiled
-            addresses = (self._address(view, tiled, at, schedule) for at, view in enumerate(statement.views))
+            addresses = [self._address(view, tiled, at, schedule) for at, view in enumerate(statement.views)]
+            for at, shift in enumerate(statement.shifts):
+                buffer, offset = addresses[at]
+                addresses[at] = Address(buffer, offset + shift * statement.views[at].base.dtype.itemsize)
             return Call(statement.kernel, schedule, tuple(addresses))
+        if isinstance(statement, Parallel):
+            statement = replace(statement, local=self._place_local(statement.body))
         if isinstance(statement, If | While):
             statement = replace(statement, flag=self._address(statement.flag, False, 0, None))
         if isinstance(statement, Block):
             statement = replace(statement, body=tuple(map(self._addressed, statement.body)))
         return cast(Statement, statement)
+
+    def _place_local(self, launches: Sequence[Launch]) -> tuple[Size, ...]:
+        moments = [[view.base for view in launch.views if view.base in self._local] for launch in launches]
+        sizes = {x: upper_bound(x.dtype.itemsize * self._local[x]) for nodes in moments for x in nodes}
+        numbers, buffers = share_buffers(sizes, moments)
+        self._homes |= {node: Address(Buffer(Role.LOCAL, at), 0) for node, at in numbers.items()}
+        return buffers
 
     def _address(self, view: View, tiled: bool, operand: int, schedule: Schedule | None) -> Address:
         if is_known(view.base):
@@ -100,7 +118,7 @@ def _moments(tree: Tree, storage: Storage) -> Iterator[list[Node]]:
         views = [view for launch in leaves([statement]) for view in launch.views]
         views += [each.flag for each in walk([statement]) if isinstance(each, If | While)]
         used = [storage.holder(view.base) for view in views]
-        if isinstance(statement, Block):
+        if isinstance(statement, For | If | While):
             made = {node for launch in leaves(statement.body) for node in launch.group.nodes}
             own = storage.tile_local if isinstance(statement, For) and statement.start == TILE_START else made
             lasting = [node for node in used if node not in own]

@@ -29,6 +29,7 @@ class Launch:
     stage: Stage
     group: FusionGroup
     only_fills: bool = False  # it writes what the group's result starts from
+    shifts: Shape = ()  # in a piece, the elements by which each operand has moved on
 
 
 class Storage:

@@ -17,23 +17,23 @@ from fwdgraph.compiler.cpu.emit.c_function import emit_allocating_function, emit
 from fwdgraph.compiler.cpu.emit.program import emit_program
 from fwdgraph.compiler.plan import Plan
 from fwdgraph.compiler.runtime import cpython, engine
-from fwdgraph.compiler.runtime.entry import Carried, emit_entry_points
+from fwdgraph.compiler.runtime.entry import ENTRY_POINTS, Carried, emit_entry_points
 from fwdgraph.compiler.target import Target
 from fwdgraph.ir.arrays import Array
 
 MOST_ENTRIES = 1000
 
 
-def source_of(plan: Plan, target: Target, carried: Carried = (), tables: tuple[int, ...] = ()) -> str:
+def source_of(target: Target, plan: Plan, carried: Carried = (), tables: tuple[int, ...] = ()) -> str:
     module = ir.Module()
     emit_program(module, plan, target)
     emit_entry_points(module, plan, carried, tables)
     return str(module)
 
 
-def _c_source_of(plan: Plan, target: Target) -> str:
+def _c_source_of(target: Target, plan: Plan, timed: bool) -> str:
     module = ir.Module()
-    emit_program(module, plan, target)
+    emit_program(module, plan, target, timed)
     emit_c_functions(module, plan, "graph")
     emit_allocating_function(module, plan, "graph")
     return str(module)
@@ -44,24 +44,24 @@ def library_for(
     plan: Plan, target: Target, carried: Carried = (), tables: tuple[int, ...] = ()
 ) -> engine.Library:
     symbols = cpython.symbols()
-    return engine.Library(
-        _machine_code(source_of, plan, target, carried, tables), symbols, ["predict", "run_exactly"]
-    )
+    return engine.Library(machine_code(source_of, target, plan, carried, tables), symbols, ENTRY_POINTS)
 
 
-def c_library_for(plan: Plan, target: Target, weights: Array) -> engine.Library:
-    """The plan's C functions, tied to weights that the caller keeps alive."""
+def c_library_for(plan: Plan, target: Target, weights: Array, timings: Array | None = None) -> engine.Library:
+    """The plan's C functions, tied to weights, and perhaps to room for timings, that the caller keeps alive."""
     symbols = {**cpython.symbols(), "weights": weights.ctypes.data}
-    return engine.Library(_machine_code(_c_source_of, plan, target), symbols, ["graph_call", "graph_predict"])
+    symbols |= {} if timings is None else {"timings": timings.ctypes.data}
+    code = machine_code(_c_source_of, target, plan, timings is not None)
+    return engine.Library(code, symbols, ["graph_call", "graph_predict"])
 
 
-def _machine_code(write: Callable[..., str], plan: Plan, target: Target, *options: object) -> bytes:
-    key = hashlib.sha256(repr((_compiler_version(), write.__name__, target, plan, options)).encode()).digest()
+def machine_code(write: Callable[..., str], target: Target, *options: object) -> bytes:
+    key = hashlib.sha256(repr((_compiler_version(), write.__name__, target, options)).encode()).digest()
     folder = Path(os.environ.get("FWDGRAPH_CACHE_DIR") or platformdirs.user_cache_dir("fwdgraph"))
     path = folder / f"{key.hex()}.code"
     code = _read(path, key)
     if code is None:
-        code = engine.object_code(write(plan, target, *options), engine.loadable(target))
+        code = engine.object_code(write(target, *options), engine.loadable(target))
         with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
             _write(path, _seal(key, code) + code)
     return code

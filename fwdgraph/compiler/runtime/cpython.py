@@ -21,7 +21,8 @@ _FUNCTIONS = """
     PyEval_SaveThread PyFloat_FromDouble PyMem_RawFree PyMem_RawMalloc PyObject_GetAttr PyObject_Vectorcall
     PyTuple_GetItem PyTuple_New PyTuple_SetItem PyTuple_Size PyList_GetItem PyList_SetItem
     PyDict_GetItem PyErr_Clear PyFloat_AsDouble PyLong_AsLongLongAndOverflow
-    PyErr_CheckSignals PyErr_Occurred PyGILState_Ensure PyGILState_Release
+    PyErr_CheckSignals PyErr_Occurred PyGILState_Ensure PyGILState_Release PyTime_PerfCounterRaw
+    PyThread_allocate_lock PyThread_acquire_lock PyThread_release_lock PyThread_start_new_thread
 """
 
 

@@ -2,8 +2,9 @@
 
     predict(owner, *feeds, **named)          what the user calls
     run_exactly(owner, *inputs, *outputs)    what Python calls once it has cleaned the feeds
+    run_alone(owner, *inputs, *outputs)      the same, with no help from the pool of threads
 
-Both take only arrays that are exactly right, and allocate any output that they are not given. For all
+They take only arrays that are exactly right, and allocate any output that they are not given. For all
 else, and for a call that fails, `predict` hands over to Python and `run_exactly` returns None.
 `predict` also takes a dict for one row of each input in `tables`, the positions of those with column names.
 
@@ -13,14 +14,17 @@ A stream's last inputs and outputs are carried in a list, which a call changes o
 
 import enum
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from fwdgraph.compiler.cpu.emit.cursor import size_of
 from fwdgraph.compiler.cpu.emit.interrupts import define_interrupted, has_open_loops
-from fwdgraph.compiler.cpu.emit.program import in_floats, scratch_bytes
+from fwdgraph.compiler.cpu.emit.sizes import in_floats, scratch_bytes
 from fwdgraph.compiler.cpu.emit.values import INT32, POINTER, Code, Index, Value, Variable
 from fwdgraph.compiler.plan import OWN_BUFFERS, Plan
 from fwdgraph.compiler.runtime.ndarrays import Checker, Field
+from fwdgraph.compiler.runtime.pool_code import Pool, signal_raised
 from fwdgraph.compiler.runtime.requests import dicts_as_rows
 from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
 from fwdgraph.ir.sizes import is_nonnegative
@@ -40,28 +44,25 @@ class Slot(enum.IntEnum):
     MOST_WORK = 5  # a larger call goes to Python, which shares it among threads
     CARRIED = 6  # a stream's list, or null while Python must take the calls
     BUSY = 7  # whether `predict` is using that list
-    HAND_OVER = 8  # the name of the owner's method that takes every other call
-    TABLES = 9  # a tuple with the dtype and the columns of each input that takes a dict
-    KEYWORDS = 10  # each input's name, then "out", then each output's dtype
+    POOL = 8
+    THREADS = 9
+    HAND_OVER = 10  # the name of the owner's method that takes every other call
+    TABLES = 11  # a tuple with the dtype and the columns of each input that takes a dict
+    KEYWORDS = 12  # each input's name, then "out", then each output's dtype
 
 
-_WORK_WORTH_THE_GIL = 2e6
+ENTRY_POINTS = ("predict", "run_exactly", "run_alone")
+
+_WORK_WORTH_THE_GIL, _WORK_WORTH_A_TEAM = 2e6, 2e6
 _MOST_SCRATCH = 2.0**46
 
 
 def emit_entry_points(module: Any, plan: Plan, carried: Carried, tables: tuple[int, ...]) -> None:
-    define_interrupted(module, _signal_raised)
+    define_interrupted(module, signal_raised)
     _Attempt(module, plan, carried).emit()
     _emit_predict(module, plan, carried, tables)
-    _emit_run_exactly(module, plan, carried)
-
-
-def _signal_raised(code: Code) -> Value:
-    """Runs Python's signal handlers. An exception from one, such as KeyboardInterrupt, stays set."""
-    before = code.call("PyGILState_Ensure", INT32)
-    status = code.call("PyErr_CheckSignals", INT32)
-    code.call("PyGILState_Release", None, before)
-    return status < 0
+    _emit_run_exactly(module, "run_exactly", plan, carried)
+    _emit_run_exactly(module, "run_alone", plan, carried)
 
 
 def _word(context: Value, index: Index) -> Value:
@@ -88,13 +89,14 @@ def _gathered(arguments: Value, given: Index, plan: Plan) -> Value:
     return objects
 
 
-def _emit_run_exactly(module: Any, plan: Plan, carried: Carried) -> None:
-    code = _builtin(module, "run_exactly")
+def _emit_run_exactly(module: Any, name: str, plan: Plan, carried: Carried) -> None:
+    code = _builtin(module, name)
     _, arguments, given, _ = code.arguments
     context = _context_of(arguments.load(POINTER))
     objects = _gathered(_word(arguments, 1), given - 1, plan)
     states = _word(arguments, given - 1).load(POINTER) if carried else code.constant(None, POINTER)
-    result = code.call("attempt", POINTER, context, objects, sys.maxsize, states)
+    threads = 1 if name == "run_alone" else _word(context, Slot.THREADS).load(INT64)
+    result = code.call("attempt", POINTER, context, objects, sys.maxsize, states, threads)
     with code.when(result.equals(code.data("_Py_NoneStruct"))):
         code.call("Py_IncRef", None, result)
     code.finish(result)
@@ -128,7 +130,8 @@ def _emit_predict(module: Any, plan: Plan, carried: Carried, tables: tuple[int, 
             busy.store(code.index(1))  # safe without atomics: this thread holds the GIL
         ports = {at: plan.inputs[at] for at in tables}
         with dicts_as_rows(objects, ports, _word(context, Slot.TABLES).load(POINTER)):
-            result = code.call("attempt", POINTER, context, objects, most_work, states)
+            threads = _word(context, Slot.THREADS).load(INT64)
+            result = code.call("attempt", POINTER, context, objects, most_work, states, threads)
         if carried:
             busy.store(code.index(0))
         with code.when(~result.equals(code.data("_Py_NoneStruct")), likely=True):
@@ -141,14 +144,14 @@ def _emit_predict(module: Any, plan: Plan, carried: Carried, tables: tuple[int, 
 
 
 class _Attempt:
-    """attempt(context, objects, most_work, states) gives the result, null on an error, or a borrowed None."""
+    """attempt(context, objects, most_work, states, threads) gives the result, null on an error, or None."""
 
     def __init__(self, module: Any, plan: Plan, carried: Carried) -> None:
         self.plan, self.carried = plan, carried
         self.returned = len(plan.outputs) - len(carried)
-        self.code = code = Code(module, "attempt", POINTER, [POINTER, POINTER, INT64, POINTER])
+        self.code = code = Code(module, "attempt", POINTER, [POINTER, POINTER, INT64, POINTER, INT64])
         code.function.linkage = "internal"
-        self.context, self.objects, self.most_work, self.states = code.arguments
+        self.context, self.objects, self.most_work, self.states, self.threads = code.arguments
         self.null, self.none = code.constant(None, POINTER), code.data("_Py_NoneStruct")
         self.checker = Checker(code, refusal=self.none)
         self.results = _word(self.objects, len(plan.inputs))
@@ -169,7 +172,7 @@ class _Attempt:
         for slot in range(len(OWN_BUFFERS)):
             _word(self.buffers, slot).store(_word(self.context, slot).load(POINTER))
         succeeded = self._run(work)
-        if has_open_loops(code.module):
+        if has_open_loops(code.module) or plan.shared_work:  # Ctrl-C may have ended it
             self._give_up_unless(code.call("PyErr_Occurred", POINTER).equals(None), self.null)
         self._give_up_unless(succeeded, self.none)
         result = self._step_taken() if plan.stateful else self._returned()
@@ -234,13 +237,31 @@ class _Attempt:
         with code.when(releases):
             thread.set(code.call("PyEval_SaveThread", POINTER))
         size_array = code.array_of([sizes[name] for name in self.plan.sizes], INT64)
-        status = code.call("run", INT32, self.buffers, size_array, scratch.get())
+        with self._team() as team:
+            status = code.call("run", INT32, self.buffers, size_array, scratch.get(), team)
         with code.when(releases):
             code.call("PyEval_RestoreThread", None, thread.get())
         own.store(borrows.choose(scratch.get(), own.load(POINTER)))
         with code.when(~borrows, likely=False):
             code.call("PyMem_RawFree", None, scratch.get())
         return status.equals(0)
+
+    @contextmanager
+    def _team(self) -> Iterator[Value]:
+        """The words that `Team` lists, or null if the call is too small to wake a thread for."""
+        if not self.plan.shared_work:
+            yield self.null
+            return
+        code, pool = self.code, _word(self.context, Slot.POOL).load(POINTER)
+        is_large = in_floats(self.plan.shared_work, code, self.checker.sizes) > _WORK_WORTH_A_TEAM
+        # A signal's handler could start another step in the middle of a trainer's.
+        last_look = code.index(-1 if self.plan.stateful else 0)
+        team = code.array_of([_word(pool, Pool.SHARE).load(POINTER), self.threads, last_look], INT64)
+        with code.when(is_large):
+            _word(pool, Pool.CALLS).atomic("add", 1)
+        yield is_large.choose(team, self.null)
+        with code.when(is_large):
+            _word(pool, Pool.CALLS).atomic("sub", 1)
 
     def _step_taken(self) -> Value:
         """The new state takes over, and the loss becomes a plain float."""

@@ -13,7 +13,13 @@ from fwdgraph.compiler.pipeline import Stateful, make_program
 from fwdgraph.compiler.runtime.failure import check_sizes, explain, failing_rows
 from fwdgraph.compiler.runtime.native import NativeCode, as_given
 from fwdgraph.compiler.runtime.outputs import can_write_directly, check_out, output_shapes
-from fwdgraph.compiler.runtime.threads import most_work, piece_count, share_rows, thread_count
+from fwdgraph.compiler.runtime.threads import (
+    most_work,
+    piece_count,
+    share_rows,
+    thread_count,
+    tiles_are_better,
+)
 from fwdgraph.compiler.target import choose, host_targets
 from fwdgraph.graph.feeds import Feeds
 from fwdgraph.graph.graph import Graph
@@ -56,6 +62,7 @@ class Compiled(NativeCode):
             processor,
             graph.signature,
             keywords=[*graph.signature.names, "out" if self._takes_out else ""],
+            threads=self._threads,
             most_work=most_work(self._threads) if program.plan.divisible else sys.maxsize,
             doc=f"Native code for {graph!r}",
         )
@@ -114,17 +121,24 @@ class Compiled(NativeCode):
                 np.empty(shape, port.dtype) for shape, port in zip(output_shapes(self.graph, feeds), ports)
             ]
 
+        # Few tiles do not keep the threads evenly busy. They then take turns, and the pool shares each.
+        shared = resolve(self.plan.shared_work, feeds.sizes) / resolve(self.plan.work, feeds.sizes)
+        threads = self._threads if tiles_are_better(rows, tile, shared, self._threads) else 1
+        run = self.run_alone if threads > 1 else self.run_exactly
+        if threads < self._threads:
+            pieces = -(-pieces // self._threads)
+
         def compute(piece: slice) -> bool:
             parts = [place[along(port.batch_axes, piece)] for place, port in zip(places, ports)]
             dense = list(map(np.ascontiguousarray, parts))  # a copy unless the batch is the first axis
-            if self.run_exactly(self, *self.graph.signature.rows(feeds.arrays, piece), *dense) is None:
+            if run(self, *self.graph.signature.rows(feeds.arrays, piece), *dense) is None:
                 return False
             for part, result in zip(parts, dense):
                 if result is not part:
                     part[...] = result
             return True
 
-        if not share_rows(compute, rows, tile, pieces, self._threads):
+        if not share_rows(compute, rows, tile, pieces, threads):
             self.explain_failure(feeds)
         return _returned(places)
 

@@ -11,6 +11,8 @@ from fwdgraph.compiler.pipeline import Program
 from fwdgraph.compiler.runtime import cpython
 from fwdgraph.compiler.runtime.cache import library_for
 from fwdgraph.compiler.runtime.entry import Carried, Slot
+from fwdgraph.compiler.runtime.pool import pool_address
+from fwdgraph.compiler.runtime.pool_code import MOST_THREADS
 from fwdgraph.compiler.target import Target
 from fwdgraph.graph.feeds import Feeds, Signature
 from fwdgraph.graph.rows import along
@@ -31,6 +33,7 @@ class NativeCode(cpython.Owner):
         target: Target,
         signature: Signature,
         keywords: Sequence[str],
+        threads: int,
         most_work: int,
         doc: str,
         carried: Carried = (),
@@ -51,10 +54,15 @@ class NativeCode(cpython.Owner):
         self.context[Slot.SCRATCH] = self._scratch.ctypes.data
         self.context[Slot.SCRATCH_BYTES] = self._scratch.size
         self.context[Slot.MOST_WORK] = most_work
+        self.context[Slot.POOL] = pool_address() if self.plan.shared_work else 0
+        self.context[Slot.THREADS] = min(threads, MOST_THREADS)
         self.context[Slot.HAND_OVER :] = list(map(id, self._objects))
 
         self._doc = doc
-        self.run_exactly = cpython.builtin("run_exactly", self._library.addresses["run_exactly"], None)
+        self.run_exactly, self.run_alone = (
+            cpython.builtin(name, self._library.addresses[name], None)
+            for name in ("run_exactly", "run_alone")
+        )
 
     @property
     def predict(self) -> Callable[..., Any]:

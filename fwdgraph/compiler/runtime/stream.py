@@ -15,6 +15,7 @@ from fwdgraph.compiler.runtime.carried import Values
 from fwdgraph.compiler.runtime.entry import Slot
 from fwdgraph.compiler.runtime.failure import check_sizes, explain
 from fwdgraph.compiler.runtime.native import NativeCode, as_given
+from fwdgraph.compiler.runtime.threads import thread_count
 from fwdgraph.compiler.states import States, states_of
 from fwdgraph.compiler.target import Target, choose, host_targets
 from fwdgraph.errors import FeedError
@@ -39,8 +40,8 @@ class Stream(functools.partial[Any]):  # a `__call__` in Python would cost more 
 
     _code: _StreamCode
 
-    def __new__(cls, graph: Graph, state: Any, initial: Any, target: str) -> Stream:
-        code = _StreamCode(graph, states_of(graph, state), initial, target)
+    def __new__(cls, graph: Graph, state: Any, initial: Any, target: str, threads: int | None) -> Stream:
+        code = _StreamCode(graph, states_of(graph, state), initial, target, threads)
         stream = super().__new__(cls, code.predict)
         stream._code = code
         stream.__doc__ = f"{stream!r}\n\n{cls.__doc__}"  # help() shows only an instance's own text
@@ -65,7 +66,7 @@ class Stream(functools.partial[Any]):  # a `__call__` in Python would cost more 
     def __reduce__(self) -> tuple[Any, ...]:
         code = self._code
         state = {node: code.graph[following] for node, following in code.states.following.items()}
-        return _unpickle, (code.graph, state, code.initial, code.target, code.values())
+        return _unpickle, (code.graph, state, code.initial, code.target, code.threads, code.values())
 
     def __repr__(self) -> str:
         graph, states = self._code.graph, self._code.states
@@ -80,8 +81,10 @@ class Stream(functools.partial[Any]):  # a `__call__` in Python would cost more 
         return f"<Stream {call}, with state {listing(states.following)}>"
 
 
-def _unpickle(graph: Graph, state: Mapping[Node, Node], initial: Values, target: str, now: Values) -> Stream:
-    stream = Stream(graph, state, initial, target)
+def _unpickle(
+    graph: Graph, state: Mapping[Node, Node], initial: Values, target: str, threads: int | None, now: Values
+) -> Stream:
+    stream = Stream(graph, state, initial, target, threads)
     stream.reset(now)
     return stream
 
@@ -98,8 +101,8 @@ def _programs(graph: Graph) -> weakref.WeakValueDictionary[tuple[States, Target]
 
 
 class _StreamCode(NativeCode):
-    def __init__(self, graph: Graph, states: States, initial: Any, target: str) -> None:
-        self.graph, self.states, self.target = graph, states, target
+    def __init__(self, graph: Graph, states: States, initial: Any, target: str, threads: int | None) -> None:
+        self.graph, self.states, self.target, self.threads = graph, states, target, threads
         self.initial = carried.initial_values(graph, states, initial, {})
         # The list that native code carries. Until a call has given the free sizes, the values to start from.
         self._held: list[Array] | Values = self.initial
@@ -110,7 +113,16 @@ class _StreamCode(NativeCode):
         programs[states, processor] = self._shared
         keywords = [*states.step.signature.names, ""]
         program = self._shared.program
-        super().__init__(program, processor, states.signature, keywords, sys.maxsize, "", states.in_place)
+        super().__init__(
+            program,
+            processor,
+            states.signature,
+            keywords,
+            thread_count(threads),
+            sys.maxsize,
+            "",
+            states.in_place,
+        )
 
     def values(self) -> Values:
         held = self._held.copy()  # in one go, so all are from the same step

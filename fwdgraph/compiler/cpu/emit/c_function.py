@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 
 from fwdgraph.compiler.cpu.emit.interrupts import define_interrupted
-from fwdgraph.compiler.cpu.emit.program import scratch_bytes
+from fwdgraph.compiler.cpu.emit.sizes import scratch_bytes
 from fwdgraph.compiler.cpu.emit.values import BYTE, INT32, POINTER, Code, ir_type
 from fwdgraph.compiler.plan import ALIGNMENT, OWN_BUFFERS, Plan, Role
 from fwdgraph.ir.arrays import BOOL, INT64
@@ -46,7 +46,7 @@ def emit_c_functions(module: Any, plan: Plan, prefix: str) -> None:
     null = code.constant(None, POINTER)
     own = [code.data("weights") if buffer.role is Role.WEIGHTS else null for buffer in OWN_BUFFERS]
     buffers = code.array_of([*own, *arrays], POINTER)
-    code.finish(code.call("run", INT32, buffers, code.array_of(sizes, INT64), scratch))
+    code.finish(code.call("run", INT32, buffers, code.array_of(sizes, INT64), scratch, null))
 
 
 def emit_allocating_function(module: Any, plan: Plan, prefix: str) -> None:

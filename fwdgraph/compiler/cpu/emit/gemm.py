@@ -30,6 +30,8 @@ class GemmEmitter:
         self.frame, self.code, self.gemm, self.schedule = frame, frame.code, gemm, schedule
         self.dtype = gemm.operands[A].dtype
         self.rows, self.columns, self.depth = map(frame.size, gemm.extents[ROWS:])
+        self.first_column, count = map(frame.size, gemm.columns or (0, gemm.extents[COLUMNS]))
+        self.stop_column = self.first_column + count
         self.zero = self.code.constant(0, self.dtype, schedule.lanes)
 
     def matrices(self) -> Iterator[Cursor]:
@@ -39,8 +41,8 @@ class GemmEmitter:
     def dense(self, matrix: Cursor) -> None:
         code, schedule = self.code, self.schedule
         micro_kernels = {(each.rows, each.vectors): each for each in schedule.micro_kernels}
-        for first in code.range(0, self.columns, schedule.nc):
-            stop = code.smaller(first + schedule.nc, self.columns)
+        for first in code.range(self.first_column, self.stop_column, schedule.nc):
+            stop = code.smaller(first + schedule.nc, self.stop_column)
             for row, height in self._blocks_of_rows():
                 rows, ahead = self._rows(matrix, row, height), self._bytes_ahead(row, height)
                 for column, vectors in self.strips(first, stop, schedule.nr):

@@ -65,7 +65,7 @@ class _SparseEmitter(GemmEmitter):
             for row in code.range(0, count):
                 for span in code.range(0, spans):
                     mask_at(row, span).store(self._nonzero(top.moved(ROWS, row), span * SPAN))
-            for column, vectors in self.strips(0, self.columns, sparse.strip):
+            for column, vectors in self.strips(self.first_column, self.stop_column, sparse.strip):
                 height = heights[len(vectors)]
                 for span in code.range(0, spans):
                     for row in code.range(0, count, height):

@@ -199,6 +199,27 @@ class Value:
     def store(self, value: Value) -> None:
         self.code.builder.store(value.ir, self.ir, align=value.dtype.itemsize)
 
+    def atomic_load(self) -> Value:
+        return self.holding(self.code.builder.load_atomic(self.ir, "acquire", 8, typ=ir_type(INT64)), INT64)
+
+    def atomic(self, operation: str, number: int) -> Value:
+        """Change the word at this address in one step, and give what it was."""
+        operand = self.code.index(number).ir
+        return self.holding(self.code.builder.atomic_rmw(operation, self.ir, operand, "seq_cst"), INT64)
+
+    def changes(self, old: int, new: int) -> Value:
+        """Compare and swap: whether the word at this address was `old`, and is now `new`."""
+        builder, index = self.code.builder, self.code.index
+        pair = builder.cmpxchg(self.ir, index(old).ir, index(new).ir, "seq_cst")
+        return self.holding(builder.extract_value(pair, 1), BOOL)
+
+    def call_address(self, result: DType, *arguments: Index) -> Value:
+        """Call the function at this address."""
+        operands = [self.code.index(argument).ir for argument in arguments]
+        callee = ir.FormattedConstant(self.ir.type, self.ir.get_reference())
+        callee.function_type = ir.FunctionType(ir_type(result), [each.type for each in operands])
+        return self.holding(self.code.builder.call(callee, operands), result)
+
 
 class Variable:
     """A value that changes in a loop or a branch. LLVM keeps it in a register."""
@@ -228,6 +249,10 @@ class Code:
         self._prologue = ir.IRBuilder(self.function.append_basic_block())
         self.builder = ir.IRBuilder(self.function.append_basic_block())
         self._prologue.position_before(self._prologue.branch(self.builder.block))
+
+    @property
+    def address(self) -> Value:
+        return Value(self, ir.FormattedConstant(ir_type(POINTER), self.function.get_reference()), POINTER)
 
     def constant(self, number: Any, dtype: DType, lanes: int = 1) -> Value:
         if dtype == POINTER:

@@ -1,0 +1,120 @@
+"""Choosing how large the pieces of some kernels are. The number of threads plays no part."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fwdgraph.compiler.estimates import estimate
+from fwdgraph.compiler.kernels import COLUMNS, DEPTH, ROWS, B, Gemm, Kernel, work_of
+from fwdgraph.compiler.passes.pieces import finest_grid, piece_of
+from fwdgraph.compiler.plan import TILE_ROWS
+from fwdgraph.compiler.schedules import GemmSchedule
+from fwdgraph.compiler.target import Target
+from fwdgraph.ir.shapes import Shape
+from fwdgraph.ir.sizes import Size, product, substitute
+
+LEAST_WORK = 200_000  # a few microseconds, beside which handing out a piece costs little
+LIKELY_ROWS = 64  # in a training step
+_ENOUGH_PIECES, _MOST_PIECES = 16, 64
+# Each piece reads the weights again. So many rows make up for that, if they come from beyond the cache or not.
+_ROWS_FOR_FAR_WEIGHTS, _ROWS_FOR_NEAR_WEIGHTS = 24, 12
+_ROWS_IN_A_BLOCK, _ELEMENTS_IN_A_STEP = 6, 64
+
+
+class Pieces(NamedTuple):
+    grid: Shape
+    step: int  # the units in a piece, along the grid's last axis
+    columns: int = 0  # of a GEMM in a piece, if those are cut too
+
+
+@dataclass(frozen=True)
+class Sizing:
+    target: Target
+    tile_rows: int  # how many are likely
+
+    def likely(self, size: Size) -> float:
+        return max(1.0, estimate(substitute(size, {TILE_ROWS: self.tile_rows})))
+
+    def work(self, kernels: Sequence[Kernel]) -> float:
+        return sum(self.likely(work_of(kernel)) for kernel in kernels)
+
+    def count(self, pieces: Pieces) -> float:
+        return math.ceil(self.likely(product(pieces.grid)) / pieces.step)
+
+    def together(self, kernels: Sequence[Kernel], grid: Shape) -> Pieces | None:
+        """Pieces that go through all these kernels, unless they would be too few, or too large for the cache."""
+        units = [piece_of(kernel, grid).kernel for kernel in kernels]
+        largest = max(map(self._bytes_written, units))
+        pieces = self._pieces(kernels, grid, _MOST_PIECES, self.target.usable_l2 / 4 / largest)
+        count = self.count(pieces)
+        fits = largest * self.likely(product(grid)) / count <= self.target.usable_l2
+        return pieces if fits and count >= min(_ENOUGH_PIECES, self.work(kernels) / LEAST_WORK / 2) else None
+
+    def alone(self, kernel: Kernel, schedule: object) -> Pieces:
+        """A GEMM is cut along its columns first if that parts its weights, and else only if it lacks rows."""
+        grid = finest_grid(kernel)
+        by_rows = self._pieces([kernel], grid, _MOST_PIECES) if grid else Pieces((), 1)
+        if not (isinstance(kernel, Gemm) and isinstance(schedule, GemmSchedule)):
+            return by_rows
+        rows, columns = map(self.likely, kernel.extents[ROWS:DEPTH])
+        wanted = min(_MOST_PIECES / 2, self.work([kernel]) / LEAST_WORK)
+        matrices = self.likely(product(kernel.extents[:ROWS]))
+        columns_first = columns > rows or self._weight_bytes([kernel]) > self.target.usable_l2
+        parts = wanted / (matrices if columns_first else self.count(by_rows))
+        panel = schedule.sparse.strip if schedule.sparse else schedule.nr
+        width = panel * math.ceil(columns / max(parts, 1) / panel)
+        if width >= columns:
+            return by_rows
+        if columns_first and grid:
+            by_rows = self._pieces([kernel], grid, max(1, wanted // math.ceil(columns / width)))
+        return by_rows._replace(columns=width)
+
+    def _pieces(
+        self, kernels: Sequence[Kernel], grid: Shape, most: float, fitting: float = math.inf
+    ) -> Pieces:
+        """About `most` pieces, or more if only `fitting` units fit the cache, and fewer if they would be slow."""
+        units = self.likely(product(grid))
+        is_far = self._weight_bytes(kernels) > self.target.usable_l2
+        least_rows = _ROWS_FOR_FAR_WEIGHTS if is_far else _ROWS_FOR_NEAR_WEIGHTS
+        wanted = max(
+            min(units / most, fitting),
+            units * LEAST_WORK / self.work(kernels),
+            *(least_rows / self.likely(rows) for rows in _rows_in_a_unit(kernels, grid)),
+        )
+        while len(grid) > 1 and wanted > 0.75 * self.likely(grid[-1]):
+            grid, wanted = grid[:-1], wanted / self.likely(grid[-1])
+        if isinstance(grid[-1], int):  # equal parts
+            wanted = grid[-1] / max(1, round(grid[-1] / max(wanted, 1)))
+        multiple = _good_multiple(kernels, grid)
+        multiple = multiple if multiple <= 1.5 * wanted else 1
+        return Pieces(grid, multiple * math.ceil(wanted / multiple))
+
+    def _weight_bytes(self, kernels: Sequence[Kernel]) -> float:
+        gemms = (kernel for kernel in kernels if isinstance(kernel, Gemm))
+        return sum(x.operands[B].dtype.itemsize * self.likely(product(x.extents[COLUMNS:])) for x in gemms)
+
+    def _bytes_written(self, kernel: Kernel) -> float:
+        def written(operand: int) -> float:
+            dtype, strides, _ = kernel.operands[operand]
+            return dtype.itemsize * self.likely(
+                product(n for n, step in zip(kernel.extents, strides) if step != 0)
+            )
+
+        return max(written(store.operand) for store in kernel.stores)
+
+
+def _rows_in_a_unit(kernels: Sequence[Kernel], grid: Shape) -> list[Size]:
+    """For each GEMM whose rows the grid cuts."""
+    pairs = (
+        (x.extents[ROWS], piece_of(x, grid).kernel.extents[ROWS]) for x in kernels if isinstance(x, Gemm)
+    )
+    return [part for whole, part in pairs if part != whole]
+
+
+def _good_multiple(kernels: Sequence[Kernel], grid: Shape) -> int:
+    """So many units leave no part of a micro-kernel, or of a vector, unused."""
+    if any(1 in piece_of(kernel, grid).moves[-1] for kernel in kernels) and len(kernels) == 1:
+        return _ELEMENTS_IN_A_STEP
+    rows = (each for each in _rows_in_a_unit(kernels, grid) if isinstance(each, int))
+    return _ROWS_IN_A_BLOCK // math.gcd(_ROWS_IN_A_BLOCK, *rows)

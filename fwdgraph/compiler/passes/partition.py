@@ -1,0 +1,121 @@
+"""Finding kernels that can run in pieces, which threads share.
+
+Where several kernels in a row allow it, each piece goes through them all. What lies between them is then only as
+large as a piece, and stays in cache: attention never stores its square of scores.
+"""
+
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from fwdgraph.compiler.cpu.schedule_pieces import LEAST_WORK, Pieces, Sizing
+from fwdgraph.compiler.kernels import COLUMNS, Gemm, work_of
+from fwdgraph.compiler.passes.kernel_builder import Launch, Storage
+from fwdgraph.compiler.passes.lower import Tree
+from fwdgraph.compiler.passes.pieces import (
+    common_grid,
+    elements_held,
+    finest_grid,
+    independent_grid,
+    piece_of,
+)
+from fwdgraph.compiler.plan import Block, Cut, If, Parallel, While, leaves, walk
+from fwdgraph.compiler.schedules import Schedule
+from fwdgraph.ir.node import Node
+from fwdgraph.ir.sizes import Name, Size, product, quotient, total
+
+_MOST_KERNELS = 32  # that one piece goes through
+
+
+class Partition:
+    """`tree` has `Parallel` statements. `local` gives the elements of each array that only a piece holds."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        storage: Storage,
+        homes: Container[Node],
+        schedules: Mapping[Launch, Schedule],
+        sizing: Sizing,
+    ) -> None:
+        self._storage, self._homes, self._schedules, self._sizing = storage, homes, schedules, sizing
+        self._uses = _uses_in(list(leaves(tree)))
+        self._uses.update(each.flag.base for each in walk(tree) if isinstance(each, If | While))
+        self.local: dict[Node, Size] = {}
+        self.tree = tuple(self._statements(tree))
+
+    def _statements(self, tree: Tree) -> Iterator[Any]:
+        # The copies of a loop's carries reach its slots under another name, so they stay apart.
+        for are_launches, run in groupby(tree, lambda x: isinstance(x, Launch) and not x.group.inside):
+            if are_launches:
+                yield from self._runs(list(run))
+                continue
+            for each in run:
+                yield (
+                    replace(each, body=tuple(self._statements(each.body)))
+                    if isinstance(each, Block)
+                    else each
+                )
+
+    def _runs(self, launches: list[Launch]) -> Iterator[Any]:
+        works, start = [self._sizing.work([launch.kernel]) for launch in launches], 0
+        while start < len(launches):
+            count, pieces = 1, None
+            if sum(works[start : start + _MOST_KERNELS]) >= 2 * LEAST_WORK:
+                count, pieces = self._longest_run(launches[start : start + _MOST_KERNELS])
+            run = launches[start : start + count]
+            is_worthwhile = pieces and (pieces.columns or self._sizing.count(pieces) > 1)
+            yield from [self._parallel(run, pieces)] if pieces and is_worthwhile else run
+            start += count
+
+    def _longest_run(self, launches: list[Launch]) -> tuple[int, Pieces]:
+        first = launches[0]
+        best, grid = (1, self._sizing.alone(first.kernel, self._schedules[first])), finest_grid(first.kernel)
+        for count in range(2, len(launches) + 1):
+            run = launches[:count]
+            grid = independent_grid(run, common_grid(grid, finest_grid(run[-1].kernel)), self._storage)
+            if not grid or not (pieces := self._sizing.together([each.kernel for each in run], grid)):
+                break
+            best = count, pieces
+        return best
+
+    def _parallel(self, launches: list[Launch], pieces: Pieces) -> Parallel:
+        grid, step, columns = pieces
+        cuts = [_cut(at, size, step if at == len(grid) - 1 else 1) for at, size in enumerate(grid)]
+        local = self._local_to(launches, pieces)
+        body = []
+        for launch in launches:
+            kernel, moves = piece_of(launch.kernel, grid, cuts[-1].length if cuts else 1)
+            shifts = tuple(
+                0 if view.base in local else total(cut.start * move[at] for cut, move in zip(cuts, moves))
+                for at, view in enumerate(launch.views)
+            )
+            if columns and isinstance(kernel, Gemm):
+                cuts.insert(0, _cut(len(grid), kernel.extents[COLUMNS], columns))
+                kernel = kernel._replace(columns=(cuts[0].start, cuts[0].length))
+            body.append(replace(launch, kernel=kernel, shifts=shifts))
+        self.local |= local
+        return Parallel(tuple(cuts), total(work_of(launch.kernel) for launch in launches), tuple(body))
+
+    def _local_to(self, launches: Sequence[Launch], pieces: Pieces) -> dict[Node, Size]:
+        storage, uses, local = self._storage, _uses_in(launches), {}
+        for launch in launches:
+            for node in (launch.views[store.operand].base for store in launch.kernel.stores):
+                is_temporary = node not in self._homes and node not in storage.slots
+                if is_temporary and uses[node] == self._uses[node] > 1 and not launch.group.inside:
+                    unit = quotient(elements_held(node, launch, storage), product(pieces.grid))
+                    assert unit is not None
+                    local[node] = pieces.step * unit
+        return local
+
+
+def _uses_in(launches: Sequence[Launch]) -> Counter[Node]:
+    return Counter(view.base for launch in launches for view in launch.views)
+
+
+def _cut(number: int, extent: Size, step: int) -> Cut:
+    step = min(step, extent) if isinstance(extent, int) else step
+    is_even = quotient(extent, step) is not None
+    return Cut(extent, step, Name(f"\0start {number}"), step if is_even else Name(f"\0length {number}"))
