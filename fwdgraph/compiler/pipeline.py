@@ -13,11 +13,15 @@ from fwdgraph.compiler.memory import Layout
 from fwdgraph.compiler.passes.allocate import Allocation
 from fwdgraph.compiler.passes.fuse import fuse
 from fwdgraph.compiler.passes.kernel_builder import Launch, Storage
+from fwdgraph.compiler.passes.layout import in_channels_last
 from fwdgraph.compiler.passes.lower import lower
 from fwdgraph.compiler.passes.lower_control import size_checks
 from fwdgraph.compiler.passes.partition import Partition
+from fwdgraph.compiler.passes.rewrite import Rule, rewritten
+from fwdgraph.compiler.passes.rewrite_matmul import MatmulRules
 from fwdgraph.compiler.passes.simplify import Simplifier
 from fwdgraph.compiler.passes.tile import Tiling
+from fwdgraph.compiler.passes.winograd import Winograd
 from fwdgraph.compiler.plan import (
     TILE_ROWS,
     TILE_START,
@@ -67,11 +71,13 @@ class Compilation(NamedTuple):
     simple: Mapping[Node, Node]  # the primitive that each node of the graph became
 
 
-def make_program(graph: Graph, target: Target, stateful: Stateful | None = None) -> Program:
+def make_program(
+    graph: Graph, target: Target, stateful: Stateful | None = None, winograd: bool = False
+) -> Program:
     """The plan and the packed weights. Graphs that differ only in their weights share the plan."""
     for finite_weights in (True, False):
         if stateful is None:
-            plan, packing = graph.template.derived(_kept, target, finite_weights)
+            plan, packing = graph.template.derived(_kept, target, finite_weights, winograd)
         else:
             plan, packing, *_ = run_passes(graph.template, target, finite_weights, stateful)
         if (weights := packing.filled(graph.weights())) is not None:
@@ -82,26 +88,32 @@ def make_program(graph: Graph, target: Target, stateful: Stateful | None = None)
 def compilation_of(graph: Graph, target: Target) -> tuple[Compilation, Array]:
     """What `graph.compile` makes, with its packed weights."""
     for finite_weights in (True, False):
-        compilation = run_passes(graph.template, target, finite_weights)
+        compilation = run_passes(graph.template, target, finite_weights, winograd=True)
         if (weights := compilation.packing.filled(graph.weights())) is not None:
             break
     assert weights is not None
     return compilation, weights
 
 
-def _kept(graph: Graph, target: Target, finite_weights: bool) -> tuple[Plan, Packing]:
-    return run_passes(graph, target, finite_weights)[:2]
+def _kept(graph: Graph, target: Target, finite_weights: bool, winograd: bool) -> tuple[Plan, Packing]:
+    return run_passes(graph, target, finite_weights, winograd=winograd)[:2]
 
 
 def run_passes(
-    graph: Graph, target: Target, finite_weights: bool, stateful: Stateful | None = None
+    graph: Graph,
+    target: Target,
+    finite_weights: bool,
+    stateful: Stateful | None = None,
+    winograd: bool = False,
 ) -> Compilation:
     wanted, updates = (graph.outputs, {}) if stateful is None else ((stateful.loss,), stateful.updates)
     batch = graph.signature.batch if isinstance(graph.signature.batch, Name) else None
 
     primitives = ordered([*wanted, *updates.values()], sources_of)
     fed, seed = graph.signature.inputs, graph.signature.seed
-    simplifier = Simplifier({*fed, *updates})
+    fewer_products = Winograd(target)
+    rules: list[Rule] = [MatmulRules(batch, target, bool(updates)), in_channels_last, rewritten]
+    simplifier = Simplifier({*fed, *updates}, [fewer_products, *rules] if winograd else rules)
     inputs, state = simplifier.simplified(fed), simplifier.simplified(list(updates))
     for key, offset in graph.signature.keys.items():
         (simplifier.simple[key],) = simplifier.simplified([seed + offset])
@@ -123,7 +135,7 @@ def run_passes(
     tile = rows_per_tile(tiled, allocation.scratch, packing.size, tiling.accumulated, target)
 
     # Where rows stay apart, threads share a large batch by its tiles, so pieces are made for one row.
-    sizing = Sizing(target, 1 if tiling.rows_stay_apart else min(tile, LIKELY_ROWS))
+    sizing = Sizing(target, batch, 1 if tiling.rows_stay_apart else min(tile, LIKELY_ROWS))
     partition = Partition(tree, storage, homes, schedules, sizing)
     if any(isinstance(each, Parallel) for each in walk(partition.tree)):
         tree, packing = partition.tree, Packing()
@@ -147,6 +159,7 @@ def run_passes(
         and _can_run_in_parts(body, batch or "")
         and _can_be_cut(input_ports, output_ports, batch or ""),
         stateful=bool(updates),
+        uses_winograd=fewer_products.is_used,
         flushes_subnormals=target.is_x86 and any(isinstance(launch.kernel, Gemm) for launch in schedules),
     )
     return Compilation(plan, packing, list(schedules), simplifier.simple)

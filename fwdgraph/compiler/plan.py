@@ -147,6 +147,7 @@ class Plan(NamedTuple):
     shared_work: Size  # the part of that which is in pieces
     divisible: bool  # any run of rows can be computed by a call of its own
     stateful: bool
+    uses_winograd: bool  # so it also fails where a convolution is not finite
     flushes_subnormals: bool
 
     @property

@@ -123,12 +123,15 @@ def _schedule(kernel: Kernel, schedule: Schedule) -> str:
     extents = list(map(_shown, kernel.extents))
     if isinstance(schedule, GemmSchedule):
         im2col = ", by im2col" if isinstance(kernel, Gemm) and kernel.im2col else ""
+        extents = [each for each in extents[:-3] if each != "1"] + extents[-3:]
         return f"GEMM {' x '.join(extents)}{im2col}; {_gemm_schedule(schedule)}"
     if isinstance(schedule, LoopSchedule):
         extents[schedule.vector_axis] += f" by {schedule.width}"
+        if schedule.block:
+            extents[schedule.block.axis] += f" by {schedule.block.places}"
         axes = [axis for axis in schedule.order if kernel.extents[axis] != 1] or [schedule.vector_axis]
         return f"loops over {', then '.join(extents[axis] for axis in axes)}"
-    source, result, side = schedule
+    source, result, side, _ = schedule
     return f"transposes {extents[source]} x {extents[result]} in squares of {side}"
 
 

@@ -6,11 +6,20 @@ SPAN = 64
 """A sparse GEMM looks for zeros in this many depths at once: one for each bit of a mask."""
 
 
+class WindowBlock(NamedTuple):
+    """Neighbouring places of a sliding window, whose sums stay in registers together."""
+
+    axis: int
+    places: int
+    taps: int  # the extent of the innermost reduced axis if it is unrolled, or else 1
+
+
 class LoopSchedule(NamedTuple):
     order: tuple[int, ...]  # the kernel's axes, outermost first
     vector_axis: int
     width: int  # the elements that one step along that axis takes
     tail_width: int  # the same for what is left of a free extent
+    block: WindowBlock | None = None
 
 
 class TransposeSchedule(NamedTuple):
@@ -19,6 +28,7 @@ class TransposeSchedule(NamedTuple):
     source_axis: int  # along which the source is contiguous
     result_axis: int
     side: int
+    interleaves: bool = False  # the result's axis is only an image's few channels, so no square is needed
 
 
 class MicroKernel(NamedTuple):

@@ -176,6 +176,11 @@ def quotient(size: Size, divisor: Size) -> Size | None:
         return None
     if isinstance(size, int) and isinstance(divisor, int):
         return None if size % divisor else size // divisor
+    return _long_division(size, divisor)
+
+
+@functools.lru_cache(maxsize=4096)
+def _long_division(size: Size, divisor: Size) -> Size | None:
     result: Size = 0
     leading, scale = next(iter(terms_of(divisor).items()))
     while size != 0:
@@ -240,7 +245,13 @@ def evaluate(
 
 
 def substitute(size: Size, values: Mapping[Any, Size]) -> Size:
-    result: Size = size if isinstance(size, int) else evaluate(size, lambda name: values.get(name, name))
+    return size if isinstance(size, int) else _substituted(size, tuple(values.items()))
+
+
+@functools.lru_cache(maxsize=4096)
+def _substituted(size: FreeSize, pairs: tuple[tuple[Any, Size], ...]) -> Size:
+    values = dict(pairs)
+    result: Size = evaluate(size, lambda name: values.get(name, name))
     return result
 
 

@@ -5,11 +5,12 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from fwdgraph.compiler.estimates import estimate
-from fwdgraph.compiler.kernels import COLUMNS, DEPTH, ROWS, Gemm
+from fwdgraph.compiler.kernels import COLUMNS, DEPTH, Gemm
 from fwdgraph.compiler.passes.rewrite import COPY, is_known
-from fwdgraph.compiler.passes.views import Views
+from fwdgraph.compiler.passes.views import PANELS, Views
 from fwdgraph.compiler.schedules import SPAN, GemmSchedule, MicroKernel, SparseSchedule
 from fwdgraph.compiler.target import Target
+from fwdgraph.ir.arrays import BOOL, DType
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.op import Zeros
 from fwdgraph.ir.sizes import Size, common_factor, product
@@ -20,7 +21,7 @@ _MOST_ROWS = 8
 _DEEPEST_SUM = 2048  # deeper sums are taken in parts, which keeps their rounding error small
 
 _DEEPEST_SPARSE = 16384  # a sparse sum is taken in one run, so its rounding error grows with its depth
-_FEWEST_SPARSE_WEIGHTS = 8192
+_FEWEST_SPARSE_VECTORS = 512  # of weights
 _MOST_DENSITY = 0.65
 _ROWS_AT_ONCE, _MASKS_AT_ONCE = 128, 4096  # their unfinished sums and their masks wait on the stack
 
@@ -39,15 +40,21 @@ class KnownFinite(NamedTuple):
         return (self.views[base.inputs[0]].base if base.is_a(COPY) else base) in self.state
 
 
+def panel_width(dtype: DType, target: Target) -> int:
+    return target.lanes(dtype) * (4 if target.registers > 16 else 2)
+
+
 def schedule_gemm(gemm: Gemm, matmul: Node, target: Target, finite: KnownFinite) -> GemmSchedule:
     b, itemsize, lanes = matmul.inputs[1], matmul.dtype.itemsize, target.lanes(matmul.dtype)
     columns, depth = gemm.extents[COLUMNS], gemm.extents[DEPTH]
     packed = is_known(b) and product(b.shape[:-2]) == 1 and 0 not in b.shape
 
-    nr = lanes * (4 if target.registers > 16 else 2)
+    nr = panel_width(matmul.dtype, target)
     panel_bytes = int(nr * itemsize * max(estimate(depth), 1))
     panels_in_cache = max(1, target.usable_l2 // 4 // panel_bytes)
-    is_larger_than_cache = packed and estimate(columns) * estimate(depth) * itemsize > target.usable_l2
+    is_larger_than_cache = (packed or b.is_a(PANELS)) and estimate(columns) * estimate(
+        depth
+    ) * itemsize > target.usable_l2
 
     mr = _heights(gemm, math.ceil(min(nr, estimate(columns)) / lanes), target)
     run_length = gemm.im2col.run_length if gemm.im2col else None
@@ -84,7 +91,7 @@ def _heights(gemm: Gemm, vectors: int, target: Target) -> tuple[int, ...]:
     """The tallest block that the registers allow, and then smaller ones for the rows that can be left."""
     # Besides the sums, the registers hold a row of B, an element of A, and without FMA a product.
     tallest = min(_MOST_ROWS, (target.registers - vectors - 2) // vectors)
-    if isinstance(rows := gemm.extents[ROWS], int):
+    if isinstance(rows := gemm.rows, int):
         return tuple(height for height in (tallest, rows % tallest) if 0 < height <= rows)
     multiple = common_factor(rows)
     if multiple % tallest == 0:
@@ -108,13 +115,18 @@ def _sparse_schedule(matmul: Node, lanes: int, finite: KnownFinite) -> SparseSch
     if not (isinstance(depth, int) and isinstance(columns, int) and matmul.dtype.kind == "f"):
         return None
     is_large = (
-        SPAN <= depth <= _DEEPEST_SPARSE and columns > 2 * lanes and depth * columns >= _FEWEST_SPARSE_WEIGHTS
+        SPAN <= depth <= _DEEPEST_SPARSE
+        and columns > 2 * lanes
+        and depth * columns >= _FEWEST_SPARSE_VECTORS * lanes
     )
     if not (
         is_large and views[left].strides[-1] == 1 and _has_zeros(left, views) and finite.holds_for(right)
     ):
         return None
-    if not is_known(views[right].base) and columns * matmul.dtype.itemsize % 2048 == 0:
+    if (
+        not (is_known(views[right].base) or right.is_a(PANELS))
+        and columns * matmul.dtype.itemsize % 2048 == 0
+    ):
         return None  # unpacked, such rows would all want the same cache sets
 
     def height(vectors: int) -> int:
@@ -134,8 +146,8 @@ def _sparse_schedule(matmul: Node, lanes: int, finite: KnownFinite) -> SparseSch
 
 
 def _has_zeros(node: Node, views: Views) -> bool:
-    """Zeros are likely in inputs, and after a ReLU or its gradient."""
+    """Zeros are likely in inputs, in one-hot codes, and after a ReLU or its gradient."""
     source = views[node].base
     while source.operation.zeros is Zeros.AS_IN_OPERAND:
         source = views[source.inputs[0]].base
-    return source.operation.zeros is Zeros.COMMON
+    return source.operation.zeros is Zeros.COMMON or any(x.dtype == BOOL for x in source.inputs)

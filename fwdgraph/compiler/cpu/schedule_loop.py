@@ -3,13 +3,14 @@
 import math
 
 from fwdgraph.compiler.estimates import estimate
-from fwdgraph.compiler.kernels import LOAD, Loop
+from fwdgraph.compiler.kernels import LOAD, Loop, is_window_sum
 from fwdgraph.compiler.passes.rewrite import COPY
-from fwdgraph.compiler.schedules import LoopSchedule, TransposeSchedule
+from fwdgraph.compiler.schedules import LoopSchedule, TransposeSchedule, WindowBlock
 from fwdgraph.compiler.target import Target
 from fwdgraph.ir.sizes import product
 
 _MOST_LANES = 16
+_MOST_PLACES, _MOST_TAPS = 8, 7  # in a block of windows
 _GATHER_COST = 3  # for each element of an operand that is not contiguous
 
 
@@ -20,17 +21,46 @@ def schedule_loop(loop: Loop, target: Target) -> LoopSchedule | TransposeSchedul
     vector_axis = min(reversed(axes), key=lambda axis: _cost_per_element(loop, axis, target))
     # The reduced axes are inside the others, and within each of the two the vector axis is innermost.
     order = sorted(axes, key=lambda axis: (axis >= loop.first_reduced, axis == vector_axis))
-    return LoopSchedule(tuple(order), vector_axis, *_widths(loop, vector_axis, target))
+    width, tail_width = _widths(loop, vector_axis, target)
+    block = _window_block(loop, order, vector_axis, target)
+    if block:
+        width = min(width, _lanes(loop, target))
+    return LoopSchedule(tuple(order), vector_axis, width, tail_width, block)
+
+
+def _window_block(loop: Loop, order: list[int], vector_axis: int, target: Target) -> WindowBlock | None:
+    """For a sum of products in which one factor, the weights, is the same from place to place."""
+    kept = [axis for axis in order[: loop.first_reduced] if axis != vector_axis and loop.extents[axis] != 1]
+    if not (kept and is_window_sum(loop)) or _gathered_operands(loop, vector_axis):
+        return None
+    axis, last = kept[-1], loop.extents[order[-1]]
+    if all(operand.strides[axis] != 0 for operand in loop.operands[:2]):
+        return None
+    taps = last if order[-1] != vector_axis and isinstance(last, int) and 0 < last <= _MOST_TAPS else 1
+    most, extent = min(_MOST_PLACES, target.registers - taps - 2), loop.extents[axis]
+    places = math.ceil(extent / math.ceil(extent / most)) if isinstance(extent, int) and extent else most
+    return WindowBlock(axis, places, taps)
 
 
 def _as_transpose(loop: Loop, target: Target) -> TransposeSchedule | None:
     """For a plain copy whose source and result are contiguous along different axes."""
-    is_copy = [each.op for each in loop.body] == [LOAD, COPY] and len(loop.stores) == 1 and not loop.reduced
+    is_copy = (
+        [each.op for each in loop.body] in ([LOAD], [LOAD, COPY])
+        and len(loop.operands) == 2
+        and not loop.reduced
+    )
+    is_copy = is_copy and not loop.stores[0].accumulates
     dtype = loop.body[0].dtype
     if not (is_copy and dtype.kind == "f" and all(1 in each.strides for each in loop.operands)):
         return None
     source_axis, result_axis = (each.strides.index(1) for each in loop.operands)
     extents = (loop.extents[source_axis], loop.extents[result_axis])
+    if (
+        source_axis != result_axis
+        and extents[1] in (2, 3)
+        and loop.operands[1].strides[source_axis] == extents[1]
+    ):
+        return TransposeSchedule(source_axis, result_axis, target.lanes(dtype), interleaves=True)
     if source_axis == result_axis or any(isinstance(extent, int) and extent <= 3 for extent in extents):
         return None
     return TransposeSchedule(source_axis, result_axis, target.lanes(dtype))

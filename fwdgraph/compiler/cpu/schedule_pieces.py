@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fwdgraph.compiler.estimates import estimate
-from fwdgraph.compiler.kernels import COLUMNS, DEPTH, ROWS, B, Gemm, Kernel, work_of
+from fwdgraph.compiler.kernels import COLUMNS, B, Gemm, Kernel, Loop, is_window_sum, work_of
 from fwdgraph.compiler.passes.pieces import finest_grid, piece_of
 from fwdgraph.compiler.plan import TILE_ROWS
 from fwdgraph.compiler.schedules import GemmSchedule
 from fwdgraph.compiler.target import Target
 from fwdgraph.ir.shapes import Shape
-from fwdgraph.ir.sizes import Size, product, substitute
+from fwdgraph.ir.sizes import Name, Size, evaluate, product
 
-LEAST_WORK = 200_000  # a few microseconds, beside which handing out a piece costs little
+_LEAST_WORK = 100_000  # a microsecond or two, beside which handing out a piece costs little
+_LIKELY_LENGTH = 256  # of a sequence, or of an image's side
 LIKELY_ROWS = 64  # in a training step
 _ENOUGH_PIECES, _MOST_PIECES = 16, 64
 # Each piece reads the weights again. So many rows make up for that, if they come from beyond the cache or not.
 _ROWS_FOR_FAR_WEIGHTS, _ROWS_FOR_NEAR_WEIGHTS = 24, 12
-_ROWS_IN_A_BLOCK, _ELEMENTS_IN_A_STEP = 6, 64
+_ROWS_IN_A_BLOCK, _ELEMENTS_IN_A_LINE, _ELEMENTS_IN_A_STEP = 6, 16, 32
 
 
 class Pieces(NamedTuple):
@@ -31,13 +31,20 @@ class Pieces(NamedTuple):
 @dataclass(frozen=True)
 class Sizing:
     target: Target
+    batch: Name | None
     tile_rows: int  # how many are likely
 
     def likely(self, size: Size) -> float:
-        return max(1.0, estimate(substitute(size, {TILE_ROWS: self.tile_rows})))
+        def value_of(name: Name) -> int:
+            return self.tile_rows if name in (TILE_ROWS, self.batch) else _LIKELY_LENGTH
+
+        return max(1.0, float(evaluate(size, value_of)))
 
     def work(self, kernels: Sequence[Kernel]) -> float:
         return sum(self.likely(work_of(kernel)) for kernel in kernels)
+
+    def is_worth_cutting(self, work: float) -> bool:
+        return work >= 4 * _LEAST_WORK
 
     def count(self, pieces: Pieces) -> float:
         return math.ceil(self.likely(product(pieces.grid)) / pieces.step)
@@ -49,7 +56,7 @@ class Sizing:
         pieces = self._pieces(kernels, grid, _MOST_PIECES, self.target.usable_l2 / 4 / largest)
         count = self.count(pieces)
         fits = largest * self.likely(product(grid)) / count <= self.target.usable_l2
-        return pieces if fits and count >= min(_ENOUGH_PIECES, self.work(kernels) / LEAST_WORK / 2) else None
+        return pieces if fits and count >= min(_ENOUGH_PIECES, self.work(kernels) / _LEAST_WORK / 4) else None
 
     def alone(self, kernel: Kernel, schedule: object) -> Pieces:
         """A GEMM is cut along its columns first if that parts its weights, and else only if it lacks rows."""
@@ -57,9 +64,9 @@ class Sizing:
         by_rows = self._pieces([kernel], grid, _MOST_PIECES) if grid else Pieces((), 1)
         if not (isinstance(kernel, Gemm) and isinstance(schedule, GemmSchedule)):
             return by_rows
-        rows, columns = map(self.likely, kernel.extents[ROWS:DEPTH])
-        wanted = min(_MOST_PIECES / 2, self.work([kernel]) / LEAST_WORK)
-        matrices = self.likely(product(kernel.extents[:ROWS]))
+        rows, columns = self.likely(kernel.rows), self.likely(kernel.extents[COLUMNS])
+        wanted = min(_MOST_PIECES / 2, self.work([kernel]) / _LEAST_WORK)
+        matrices = self.likely(kernel.matrices)
         columns_first = columns > rows or self._weight_bytes([kernel]) > self.target.usable_l2
         parts = wanted / (matrices if columns_first else self.count(by_rows))
         panel = schedule.sparse.strip if schedule.sparse else schedule.nr
@@ -74,12 +81,14 @@ class Sizing:
         self, kernels: Sequence[Kernel], grid: Shape, most: float, fitting: float = math.inf
     ) -> Pieces:
         """About `most` pieces, or more if only `fitting` units fit the cache, and fewer if they would be slow."""
+        grid, least_units = _keeping_cache_lines_whole(kernels, grid)
         units = self.likely(product(grid))
         is_far = self._weight_bytes(kernels) > self.target.usable_l2
         least_rows = _ROWS_FOR_FAR_WEIGHTS if is_far else _ROWS_FOR_NEAR_WEIGHTS
         wanted = max(
             min(units / most, fitting),
-            units * LEAST_WORK / self.work(kernels),
+            least_units,
+            units * _LEAST_WORK / self.work(kernels),
             *(least_rows / self.likely(rows) for rows in _rows_in_a_unit(kernels, grid)),
         )
         while len(grid) > 1 and wanted > 0.75 * self.likely(grid[-1]):
@@ -87,7 +96,7 @@ class Sizing:
         if isinstance(grid[-1], int):  # equal parts
             wanted = grid[-1] / max(1, round(grid[-1] / max(wanted, 1)))
         multiple = _good_multiple(kernels, grid)
-        multiple = multiple if multiple <= 1.5 * wanted else 1
+        multiple = multiple if multiple <= 1.5 * wanted or multiple == _ELEMENTS_IN_A_STEP else 1
         return Pieces(grid, multiple * math.ceil(wanted / multiple))
 
     def _weight_bytes(self, kernels: Sequence[Kernel]) -> float:
@@ -104,17 +113,42 @@ class Sizing:
         return max(written(store.operand) for store in kernel.stores)
 
 
+def _keeping_cache_lines_whole(kernels: Sequence[Kernel], grid: Shape) -> tuple[Shape, float]:
+    """The grid up to the first axis along which a loop takes short steps, and the units that then fill a line."""
+    loops = [(kernel, piece_of(kernel, grid).moves) for kernel in kernels if isinstance(kernel, Loop)]
+    for at in range(len(grid)):
+        moves = [
+            move
+            for loop, each in loops
+            for move, operand in zip(each[at], loop.operands)
+            if all(stride != 0 for extent, stride in zip(loop.extents, operand.strides) if extent != 1)
+        ]
+        if short := [move for move in moves if isinstance(move, int) and 0 < move < _ELEMENTS_IN_A_LINE]:
+            return grid[: at + 1], _ELEMENTS_IN_A_LINE / min(short)
+    return grid, 1
+
+
 def _rows_in_a_unit(kernels: Sequence[Kernel], grid: Shape) -> list[Size]:
-    """For each GEMM whose rows the grid cuts."""
-    pairs = (
-        (x.extents[ROWS], piece_of(x, grid).kernel.extents[ROWS]) for x in kernels if isinstance(x, Gemm)
-    )
+    """For each kernel whose rows the grid cuts."""
+    pairs = ((_rows(kernel), _rows(piece_of(kernel, grid).kernel)) for kernel in kernels)
     return [part for whole, part in pairs if part != whole]
+
+
+def _rows(kernel: Kernel) -> Size:
+    """The places that share the same weights."""
+    if isinstance(kernel, Gemm):
+        return kernel.rows
+    walks = zip(kernel.extents[: kernel.first_reduced], *(each.strides for each in kernel.operands[:2]))
+    return product(extent for extent, *strides in walks if 0 in strides) if is_window_sum(kernel) else 1
 
 
 def _good_multiple(kernels: Sequence[Kernel], grid: Shape) -> int:
     """So many units leave no part of a micro-kernel, or of a vector, unused."""
-    if any(1 in piece_of(kernel, grid).moves[-1] for kernel in kernels) and len(kernels) == 1:
+    if all(isinstance(x, Loop) and 1 in piece_of(x, grid).moves[-1][:1] for x in kernels):
         return _ELEMENTS_IN_A_STEP
-    rows = (each for each in _rows_in_a_unit(kernels, grid) if isinstance(each, int))
+    rows = (
+        each
+        for each in _rows_in_a_unit([x for x in kernels if isinstance(x, Gemm)], grid)
+        if isinstance(each, int)
+    )
     return _ROWS_IN_A_BLOCK // math.gcd(_ROWS_IN_A_BLOCK, *rows)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fwdgraph.compiler.estimates import estimate
-from fwdgraph.compiler.kernels import ROWS, B, Gemm
+from fwdgraph.compiler.kernels import COLUMNS, B, Gemm
 from fwdgraph.compiler.plan import TILE_ROWS, Block, Check, For, scratch_per_row
 from fwdgraph.compiler.target import Target
 from fwdgraph.ir.node import Node
@@ -14,6 +14,7 @@ from fwdgraph.ir.sizes import Size, substitute
 _FEWEST_ROWS, _MOST_ROWS = 72, 1536  # fewer are not worth a round of calls, and more gain nothing
 # Each tile reads the weights again. So many rows make up for that, if they come from beyond the cache or not.
 _ROWS_FOR_FAR_WEIGHTS, _ROWS_FOR_NEAR_WEIGHTS = 128, 12
+_BYTES_FOR_SUMS = 8 << 20  # where one row is large, a tile with sums has so many, which threads can share
 
 
 def rows_per_tile(
@@ -31,6 +32,10 @@ def rows_per_tile(
     bytes_read = sum(map(_weight_bytes_read, tiled))
     weights_are_far = weight_bytes > target.usable_l2
     if any(node.kind is Kind.MATMUL for node in accumulated):  # each tile reads and writes all of its sums
+        rows_in_cache = max(
+            rows_in_cache,
+            min(_ROWS_FOR_FAR_WEIGHTS, _BYTES_FOR_SUMS // row_bytes) if row_bytes > target.usable_l1 else 0,
+        )
         bytes_read += 2 * target.usable_l2
         weights_are_far = True
     rows_for_weights = min(
@@ -46,7 +51,9 @@ def _weight_bytes_read(statement: Any) -> float:
         return steps * sum(map(_weight_bytes_read, statement.body))
     if isinstance(statement, Check) or not isinstance(gemm := statement.kernel, Gemm):
         return 0
-    rows, columns, depth = (estimate(substitute(size, {TILE_ROWS: 1})) for size in gemm.extents[ROWS:])
+    rows, columns, depth = (
+        estimate(substitute(size, {TILE_ROWS: 1})) for size in (gemm.rows, *gemm.extents[COLUMNS:])
+    )
     return gemm.operands[B].dtype.itemsize * columns * depth // max(rows, 1)
 
 

@@ -25,6 +25,7 @@ class FusionGroup:
     shape: Shape
     nodes: list[Node] = field(default_factory=list)
     reduced_axes: tuple[int, ...] = ()
+    has_epilogue: bool = False  # its last nodes take the result of its matmul or its sum
     inside: list[list[FusionGroup]] = field(default_factory=list)  # for each subgraph of a loop or branch
 
     @property
@@ -45,6 +46,17 @@ def is_fusible(node: Node) -> bool:
 
 def _loop_shape(node: Node) -> Shape:
     return node.inputs[0].shape if node.kind is Kind.REDUCE else node.shape
+
+
+def _sum_and_epilogue(group: FusionGroup) -> list[Node]:
+    """A matmul, or the sum of a depthwise convolution, and the nodes after it. Other groups take no epilogue."""
+    if group.nodes[0].kind is Kind.MATMUL:
+        return [] if group.nodes[0].attrs.get("is_bare") else group.nodes
+    is_depthwise = [node.op for node in group.nodes[:2]] == [
+        "multiply",
+        "sum",
+    ] and -1 not in group.reduced_axes
+    return group.nodes[1:] if is_depthwise and (group.has_epilogue or len(group.nodes) == 2) else []
 
 
 def fuse(nodes: Sequence[Node], results: Collection[Node], views: Views, tiling: Tiling) -> list[FusionGroup]:
@@ -76,7 +88,7 @@ class _Fusion:
         expression = [each for operand in node.inputs for each in self.waiting.pop(operand, ())] + [node]
         stage, shape = self.tiling.stage[node], _loop_shape(node)
         shares = self._may_share_a_loop(node)
-        group = self._matmul_to_join(expression) if node.kind is Kind.ELEMENTWISE else None
+        group = self._epilogue_to_join(expression) if node.kind is Kind.ELEMENTWISE else None
         if group is None and shares and self._can_wait(node, expression):
             self.waiting[node] = expression
             return
@@ -103,8 +115,10 @@ class _Fusion:
         (user,) = self.users[node]
         return is_fusible(user) and _loop_shape(user) == node.shape and len(expression) < _LARGEST_GROUP
 
-    def _matmul_to_join(self, expression: list[Node]) -> FusionGroup | None:
+    def _epilogue_to_join(self, expression: list[Node]) -> FusionGroup | None:
         last = expression[-1]
+        if self._can_wait(last, expression) and all(user.operation.cost > 1 for user in self.users[last]):
+            return None  # such as the minus in a sigmoid, which would only be one more array to store
         if any(node.operation.cost > 1 or node.operation.can_fail(node) for node in expression):
             return None
         if any(
@@ -112,30 +126,32 @@ class _Fusion:
         ):
             return None
         for group in (self.group_of.get(operand) for operand in last.inputs):
-            if group is None or group.nodes[0].kind is not Kind.MATMUL:
+            tail = _sum_and_epilogue(group) if group else []
+            if not (group and tail and len(tail) + len(expression) <= _LARGEST_EPILOGUE):
                 continue
-            fits = (group.stage, group.shape) == (self.tiling.stage[last], last.shape)
-            if (
-                fits
-                and len(group.nodes) + len(expression) <= _LARGEST_EPILOGUE
-                and self._ready(expression, group)
-            ):
+            fits = (group.stage, tail[0].shape) == (self.tiling.stage[last], last.shape)
+            if fits and self._ready(expression, group, tail[0]):
+                group.has_epilogue = True
                 return group
         return None
 
     def _loop_to_join(self, expression: list[Node], group: FusionGroup | None) -> FusionGroup | None:
-        if group is None or len(group.nodes) + len(expression) > _LARGEST_GROUP:
+        if group is None or group.has_epilogue or len(group.nodes) + len(expression) > _LARGEST_GROUP:
             return None
         last = expression[-1]
         if last.kind is Kind.REDUCE and group.reduced_axes not in ((), last.attrs["axis"]):
             return None
         return group if self._ready(expression, group) else None
 
-    def _ready(self, expression: list[Node], group: FusionGroup) -> bool:
+    def _ready(self, expression: list[Node], group: FusionGroup, total: Node | None = None) -> bool:
         """Whether each operand is finished before `group` runs, or is in one of its registers."""
         for operand in (operand for node in expression for operand in node.inputs):
             source = self.group_of.get(self.views[operand].base)
-            if source is group and (operand.operation.is_view or operand.kind is Kind.REDUCE):
+            if (
+                source is group
+                and operand is not total
+                and (operand.operation.is_view or operand.kind is Kind.REDUCE)
+            ):
                 return False
             if source is not None and source.order > group.order:
                 return False

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fwdgraph.compiler.passes.rewrite import APPEND
+from fwdgraph.compiler.passes.parts import APPEND
 from fwdgraph.graph.graph import Graph
 from fwdgraph.ir.node import Node
 from fwdgraph.ir.order import with_bodies

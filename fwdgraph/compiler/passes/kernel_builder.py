@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fwdgraph.compiler.kernels import LITERAL, LOAD, Access, Instruction, Kernel, Loop, Store
+from fwdgraph.compiler.kernels import LITERAL, LOAD, PRODUCT, Access, Instruction, Kernel, Loop, Store
 from fwdgraph.compiler.passes.fuse import FusionGroup, with_inner_groups
+from fwdgraph.compiler.passes.placement import Placement
 from fwdgraph.compiler.passes.rewrite import number_in
 from fwdgraph.compiler.passes.simplify_control import Slot
 from fwdgraph.compiler.passes.tile import Stage, Tiling
@@ -44,12 +45,14 @@ class Storage:
         slots: Mapping[Node, Slot],
     ) -> None:
         self.views, self.tiling, self.slots = views, tiling, slots
+        self.placement = Placement(groups, views)
         group_of = {node: group for group in with_inner_groups(groups) for node in group.nodes}
         arrays = {slot.array for slot in slots.values() if slot.array.inputs[0] in group_of}
         group_of |= {array: group_of[array.inputs[0]] for array in arrays}
         self.stored, whole = {*results, *arrays, *slots}, {*results, *tiling.accumulated}
         for node, group in group_of.items():
-            for base in (views[operand].base for operand in node.inputs if node not in arrays):
+            read = (x for at, x in enumerate(node.inputs) if (node, at) not in self.placement.placed)
+            for base in (views[operand].base for operand in read if node not in arrays):
                 source = group_of.get(base, group)
                 if source is not group:
                     self.stored.add(base)
@@ -58,6 +61,9 @@ class Storage:
         held = self.stored - whole - slots.keys()
         self.tile_local = {node for node in held if group_of[node].stage.tiled}
         self.tile_local |= {node for node in slots if self.holder(node) in self.tile_local}
+
+    def homes_of(self, node: Node) -> list[View]:
+        return [*([View.of_whole(node)] if node in self.stored else []), *self.placement.places.get(node, ())]
 
     def holder(self, node: Node) -> Node:
         """The node that has the memory: itself, or the array that it has a slot in."""
@@ -82,6 +88,13 @@ class KernelBuilder:
         self.stores: list[Store] = []
         self.values: dict[Node, int] = {}  # the instruction that gives each node
         self._indexed_by: dict[int, tuple[int, Size]] = {}
+        self._shapes = shape, shape  # that of the nodes, and the same as the kernel's axes have it
+
+    @staticmethod
+    def of_group(group: FusionGroup, storage: Storage) -> KernelBuilder:
+        builder = KernelBuilder(group, storage.placement.loop_shape(group), storage)
+        builder._shapes = group.shape, builder.shape
+        return builder
 
     def add(self, instruction: Instruction) -> int:
         self.body.append(instruction)
@@ -94,6 +107,8 @@ class KernelBuilder:
         return self.add(Instruction(LOAD, dtype, operand=operand))
 
     def operand(self, view: View) -> int:
+        if view.shape != self.shape:
+            view = view.broadcast(self._shapes[0]).split(self._shapes[1])
         self.views.append(view.broadcast(self.shape))
         return len(self.views) - 1
 
@@ -120,18 +135,22 @@ class KernelBuilder:
         """Add the instructions of the group's nodes, and a store for each that is needed elsewhere."""
         for node in self.group.nodes:
             if node.kind is Kind.REDUCE:
-                kept = View.of_whole(node).reshaped(reduced_shape(self.shape, node.attrs["axis"]))
-                assert kept is not None
-                self.store(kept, self._term_of(node), node.operation)
-                continue
+                term, outer = self._term_of(node), self._shapes
+                self._shapes = node.shape, reduced_shape(self.shape, node.attrs["axis"])
+                if not self.group.has_epilogue:
+                    for view in self.storage.homes_of(node):
+                        self.store(view, term, node.operation)
+                    self._shapes = outer
+                    continue
+                self.values = {node: self.add(Instruction(PRODUCT, node.dtype, (term,)))}
             if node not in self.values:
                 op, arguments = node.operation, tuple(map(self.value_of, node.inputs))
                 size = node.attrs.get("size", 0)
                 self.values[node] = self.add(
                     Instruction(op, node.dtype, arguments, size=size, can_fail=op.can_fail(node))
                 )
-            if node in self.storage.stored:
-                self.store(View.of_whole(node), self.values[node])
+            for view in self.storage.homes_of(node):
+                self.store(view, self.values[node])
 
     def _term_of(self, reduction: Node) -> int:
         """A long float32 sum is taken in float64. Within one tile, a sum over the rows is not long."""

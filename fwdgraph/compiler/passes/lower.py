@@ -10,13 +10,12 @@ from fwdgraph.compiler.passes.fuse import FusionGroup
 from fwdgraph.compiler.passes.kernel_builder import KernelBuilder, Launch, Storage
 from fwdgraph.compiler.passes.lower_control import lower_control
 from fwdgraph.compiler.passes.lower_gemm import lower_gemm
-from fwdgraph.compiler.passes.rewrite import APPEND, UNSLICES, places_in
+from fwdgraph.compiler.passes.parts import APPEND, UNSLICES, fill_of, gaps_in, part_views, parts_overlap
 from fwdgraph.compiler.passes.views import View
 from fwdgraph.compiler.plan import FULL_TILE, TILE_ROWS, TILE_START, For
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.op import OPS, Kind, Op
+from fwdgraph.ir.op import OPS, Op
 from fwdgraph.ir.shapes import replace_axis
-from fwdgraph.ops.slices import starts
 
 Tree = Sequence[Any]  # statements as in a plan, but with launches for calls and with views for flags
 
@@ -53,23 +52,22 @@ def _writes_anything(launch: Launch) -> bool:
 
 def _launches(group: FusionGroup, storage: Storage) -> Iterator[Launch]:
     for node in group.nodes:
-        # A loop or a GEMM adds its terms in registers. Other kernels, and tiles, add them in memory.
-        adds_in_memory = node.operation.adds_terms and node.kind not in (Kind.REDUCE, Kind.MATMUL)
-        if adds_in_memory or node in storage.tiling.accumulated:
-            yield _fill(node, group, storage)
+        # A loop or a GEMM adds its terms in registers. A scatter, and tiles, add them in memory.
+        if node.is_a(OPS["scatter_add"]) or node in storage.tiling.accumulated:
+            yield _fill(View.of_whole(node), node.operation.neutral(node.dtype), group, storage)
     yield from _LOWERINGS.get(group.nodes[0].operation, _fused_loop)(group, storage)
 
 
-def _fill(node: Node, group: FusionGroup, storage: Storage) -> Launch:
-    """Write what the node starts from. What tiles accumulate is filled before the first of them."""
-    stage = group.stage._replace(tiled=False) if node in storage.tiling.accumulated else group.stage
-    builder = KernelBuilder(group, node.shape, storage, stage)
-    builder.store(View.of_whole(node), builder.literal(node.operation.neutral(node.dtype), node.dtype))
+def _fill(view: View, number: float, group: FusionGroup, storage: Storage) -> Launch:
+    """What tiles accumulate is filled before the first of them."""
+    stage = group.stage._replace(tiled=False) if view.base in storage.tiling.accumulated else group.stage
+    builder = KernelBuilder(group, view.shape, storage, stage)
+    builder.store(view, builder.literal(number, view.base.dtype))
     return builder.loop(only_fills=True)
 
 
 def _fused_loop(group: FusionGroup, storage: Storage) -> Iterator[Launch]:
-    builder = KernelBuilder(group, group.shape, storage)
+    builder = KernelBuilder.of_group(group, storage)
     builder.compute_group()
     yield builder.loop(group.reduced_axes)
 
@@ -80,24 +78,16 @@ def _arange(group: FusionGroup, storage: Storage) -> Iterator[Launch]:
     yield builder.loop()
 
 
-def _concatenate(group: FusionGroup, storage: Storage) -> Iterator[Launch]:
+def _from_parts(group: FusionGroup, storage: Storage) -> Iterator[Launch]:
     (node,) = group.nodes
-    axis = node.attrs["axis"]
-    for part, start in zip(node.inputs, starts(node.inputs, axis)):
-        builder = KernelBuilder(group, part.shape, storage)
-        builder.store(View.of_whole(node).sliced(axis, start, 1, part.shape[axis]), builder.value_of(part))
-        yield builder.loop()
-
-
-def _unslice(group: FusionGroup, storage: Storage) -> Iterator[Launch]:
-    """Several operands may overlap, so all but the first are added."""
-    (node,) = group.nodes
-    for at, (part, place) in enumerate(zip(node.inputs, places_in(node))):
-        builder, view = KernelBuilder(group, part.shape, storage), View.of_whole(node)
-        for axis, start, step in place:
-            view = view.sliced(axis, start, step, part.shape[axis])
-        builder.store(view, builder.value_of(part), adds=at > 0)
-        yield builder.loop()
+    gaps, overlap = gaps_in(node), parts_overlap(node)
+    for gap in [View.of_whole(node)] if gaps is None else gaps:
+        yield _fill(gap, fill_of(node), group, storage)
+    for at, (part, view) in enumerate(zip(node.inputs, part_views(node))):
+        if (node, at) not in storage.placement.placed:
+            builder = KernelBuilder(group, part.shape, storage)
+            builder.store(view, builder.value_of(part), adds=overlap and at > 0)
+            yield builder.loop()
 
 
 def _take(group: FusionGroup, storage: Storage) -> Iterator[Launch]:
@@ -134,10 +124,7 @@ def _entries_of(table: View, node: Node, builder: KernelBuilder) -> int:
 _LOWERINGS: dict[Op, Callable[[FusionGroup, Storage], Iterator[Launch]]] = {
     OPS["matmul"]: lower_gemm,
     OPS["arange"]: _arange,
-    OPS["concatenate"]: _concatenate,
-    OPS["unslice"]: _unslice,
-    UNSLICES: _unslice,
-    APPEND: _unslice,
+    **dict.fromkeys([OPS["concatenate"], OPS["unslice"], UNSLICES, APPEND], _from_parts),
     OPS["take"]: _take,
     OPS["scatter_add"]: _scatter_add,
 }

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from fwdgraph.compiler.cpu.schedule_pieces import LEAST_WORK, Pieces, Sizing
+from fwdgraph.compiler.cpu.schedule_pieces import Pieces, Sizing
 from fwdgraph.compiler.kernels import COLUMNS, Gemm, work_of
 from fwdgraph.compiler.passes.kernel_builder import Launch, Storage
 from fwdgraph.compiler.passes.lower import Tree
@@ -63,10 +63,11 @@ class Partition:
         works, start = [self._sizing.work([launch.kernel]) for launch in launches], 0
         while start < len(launches):
             count, pieces = 1, None
-            if sum(works[start : start + _MOST_KERNELS]) >= 2 * LEAST_WORK:
+            if self._sizing.is_worth_cutting(sum(works[start : start + _MOST_KERNELS])):
                 count, pieces = self._longest_run(launches[start : start + _MOST_KERNELS])
             run = launches[start : start + count]
-            is_worthwhile = pieces and (pieces.columns or self._sizing.count(pieces) > 1)
+            has_several = pieces and (pieces.columns or self._sizing.count(pieces) > 1)
+            is_worthwhile = has_several and self._sizing.is_worth_cutting(sum(works[start : start + count]))
             yield from [self._parallel(run, pieces)] if pieces and is_worthwhile else run
             start += count
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fwdgraph.compiler.kernels import COLUMNS, POSITION, ROWS, A, Gemm, Kernel, Loop, Walk
+from fwdgraph.compiler.kernels import COLUMNS, POSITION, Kernel, Loop
 from fwdgraph.compiler.passes.kernel_builder import Launch, Storage
 from fwdgraph.compiler.plan import TILE_ROWS
 from fwdgraph.ir.node import Node
@@ -17,39 +17,22 @@ from fwdgraph.ir.shapes import Shape
 from fwdgraph.ir.sizes import Size, product, quotient, substitute
 
 
-class _Axis(NamedTuple):
-    extent: Size
-    strides: Shape  # of each operand
-
-
 class Piece(NamedTuple):
     kernel: Kernel
     moves: list[Shape]  # for each axis of the grid, the elements by which a step moves each operand
 
 
-def _outer_axes(kernel: Kernel) -> list[_Axis]:
-    """A loop's kept axes, or a GEMM's up to its rows. Rows that are windows count as their several axes."""
+def _axes_to_cut(kernel: Kernel) -> list[int]:
+    """A loop's kept axes, or a GEMM's up to its columns, unless a store comes back to the same place."""
     count = kernel.first_reduced if isinstance(kernel, Loop) else len(kernel.extents) + COLUMNS
-    axes = [_Axis(kernel.extents[at], tuple(x.strides[at] for x in kernel.operands)) for at in range(count)]
-    if isinstance(kernel, Loop) or not kernel.im2col or not kernel.im2col.rows.strides:
-        return axes
-    (rows, strides), walk = axes.pop(), kernel.im2col.rows
-    outermost = quotient(rows, product(walk.inner_extents))
-    assert outermost is not None
-    for at, extent in enumerate((outermost, *walk.inner_extents)):
-        inner = product(walk.inner_extents[at:])
-        axes.append(_Axis(extent, (walk.strides[at], *(inner * stride for stride in strides[A + 1 :]))))
-    return axes
-
-
-def _can_cut(kernel: Kernel, axis: _Axis) -> bool:
-    return axis.extent != 1 and all(axis.strides[store.operand] != 0 for store in kernel.stores)
+    stored = [kernel.operands[store.operand].strides for store in kernel.stores]
+    return [at for at in range(count) if kernel.extents[at] != 1 and all(each[at] != 0 for each in stored)]
 
 
 def finest_grid(kernel: Kernel) -> Shape:
     if 0 in kernel.extents or any(instruction.op is POSITION for instruction in kernel.body):
         return ()
-    return tuple(axis.extent for axis in _outer_axes(kernel) if _can_cut(kernel, axis))
+    return tuple(kernel.extents[at] for at in _axes_to_cut(kernel))
 
 
 def common_grid(first: Shape, second: Shape) -> Shape:
@@ -65,28 +48,14 @@ def common_grid(first: Shape, second: Shape) -> Shape:
 
 def piece_of(kernel: Kernel, grid: Shape, length: Size = 1) -> Piece:
     """The kernel for `length` units."""
-    axes, moves = _outer_axes(kernel), []
-    extents = [axis.extent for axis in axes]
+    axes, extents, moves = _axes_to_cut(kernel), list(kernel.extents), []
     for number, size in enumerate(grid, 1):
-        at = next(at for at, axis in enumerate(axes) if extents[at] != 1 and _can_cut(kernel, axis))
+        at = next(at for at in axes if extents[at] != 1)
         left = quotient(extents[at], size)
         assert left is not None
-        moves.append(tuple(left * stride for stride in axes[at].strides))
+        moves.append(tuple(left * operand.strides[at] for operand in kernel.operands))
         extents[at] = left * length if number == len(grid) else left
-    if isinstance(kernel, Loop):
-        return Piece(kernel._replace(extents=(*extents, *kernel.extents[len(axes) :])), moves)
-    return Piece(_gemm_over(kernel, extents), moves)
-
-
-def _gemm_over(gemm: Gemm, extents: list[Size]) -> Gemm:
-    outer = len(gemm.extents) + ROWS
-    rows = extents[outer:]
-    gemm = gemm._replace(extents=(*extents[:outer], product(rows), *gemm.extents[COLUMNS:]))
-    if gemm.im2col is None:
-        return gemm
-    first = next((at for at, extent in enumerate(rows) if extent != 1), len(rows))
-    walk = Walk(gemm.im2col.rows.strides[first:], tuple(rows[first + 1 :]))
-    return gemm._replace(im2col=gemm.im2col._replace(rows=walk))
+    return Piece(kernel._replace(extents=tuple(extents)), moves)
 
 
 def elements_held(node: Node, launch: Launch, storage: Storage) -> Size:

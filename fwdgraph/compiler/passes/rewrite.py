@@ -9,39 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from fwdgraph.compiler.passes.views import IM2COL, Views
-from fwdgraph.ir.arrays import BOOL, FLOAT32, FLOAT64, INT64
+from fwdgraph.compiler.passes.parts import UNSLICES, padded_at_once
+from fwdgraph.compiler.passes.views import Views
+from fwdgraph.ir.arrays import FLOAT32, FLOAT64, INT64
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.op import OPS, Kind, Op, RowRole, Zeros
+from fwdgraph.ir.op import Kind, Op, Zeros
 from fwdgraph.ir.shapes import broadcast
-from fwdgraph.ir.sizes import Size, free_names, product
+from fwdgraph.ir.sizes import product
 from fwdgraph.ops import reductions
-from fwdgraph.ops.core import matmul
 from fwdgraph.ops.counts import arange, count
 from fwdgraph.ops.elementwise import cast, divide, equal, multiply, power, sqrt, to_dtype, where
 from fwdgraph.ops.indexing import check_indices, scatter_add, take
 from fwdgraph.ops.labels import label
 from fwdgraph.ops.leaves import CONSTANT, PARAMETER, constant
-from fwdgraph.ops.movement import broadcast_to, reshape, swap_last_axes, to_shape, transpose
+from fwdgraph.ops.movement import broadcast_to, reshape, to_shape, transpose
 from fwdgraph.ops.reductions import is_long_float32_sum
 from fwdgraph.ops.size_checks import check_shape, with_shape
 from fwdgraph.ops.slices import concatenate, patches, strided_slice, unslice
 
-Place = tuple[tuple[int, Size, int], ...]  # for each axis that is padded: its number, a start and a step
-
-
-def _rows_of_unslices(node: Node, position: int, axis: int, rows: Size) -> int | RowRole:
-    windows = (window for place in places_in(node) for window in place)
-    moves_rows = any(along == axis or rows in free_names([start]) for along, start, _ in windows)
-    return RowRole.MIXES if moves_rows else axis
-
-
 COPY = Op("copy", Kind.ELEMENTWISE, lambda x: x, zeros=Zeros.AS_IN_OPERAND)
 REQUIRE = Op("require", Kind.ELEMENTWISE, can_fail=lambda node: True)
-UNSLICES = Op("unslices", Kind.MOVEMENT, rows=_rows_of_unslices, adds_terms=True)
-"""A sum of several, each along one or more axes."""
-APPEND = replace(OPS["unslice"], name="append", compute=None, gradient=None, adds_terms=False)
-"""An `unslice` into an output that the caller has filled: it writes its operand, and leaves the rest."""
 _FOLDED = Op("folded", Kind.LEAF)
 
 Rule = Callable[[Node, Views], Node | None]
@@ -50,7 +37,7 @@ _RULES: dict[Op, Rule] = {}
 
 def _rewrites(*ops: Any) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
-        _RULES.update({op.operation: rule for op in ops})
+        _RULES.update({getattr(op, "operation", op): rule for op in ops})
         return rule
 
     return register
@@ -91,7 +78,7 @@ def rewritten(node: Node, views: Views) -> Node | None:
     rule = _RULES.get(node.operation)
     better = rule(node, views) if rule else None
     if better is None and node.kind is Kind.ELEMENTWISE and not node.is_a(COPY, REQUIRE):
-        moved = _hoisted_above_views(node)
+        moved = _hoisted_above_views(node, views)
         return _with_transposes_copied(node, views) if moved is None else moved
     return better
 
@@ -100,7 +87,7 @@ def _with_inputs(node: Node, inputs: Sequence[Node]) -> Node:
     return replace(node, inputs=tuple(inputs), shape=broadcast(*(each.shape for each in inputs)))
 
 
-def _hoisted_above_views(node: Node) -> Node | None:
+def _hoisted_above_views(node: Node, views: Views) -> Node | None:
     """Compute first and move afterwards, so that the op reads contiguous memory and can join its producer."""
     if any(each.is_a(broadcast_to) for each in node.inputs):
         plain = [each.inputs[0] if each.is_a(broadcast_to) else each for each in node.inputs]
@@ -110,6 +97,8 @@ def _hoisted_above_views(node: Node) -> Node | None:
         return None
     first, source = moved[0], moved[0].inputs[0]
     if first.is_a(reshape) and source.is_a(strided_slice):  # nor has one entry of a sequence
+        return None
+    if first.is_a(transpose) and views[source].is_transposed and not views[first].is_transposed:
         return None
     inputs = []
     for each in node.inputs:
@@ -132,6 +121,13 @@ def _hoisted_above_views(node: Node) -> Node | None:
             and (each.size,) == each.shape[-1:] == source.shape[-1:] == node.shape[-1:]
         ):
             inputs.append(to_shape(each, each.shape[-1:]))  # one number for each channel
+        elif (
+            first.is_a(reshape)
+            and source.ndim == 2 < node.ndim
+            and each.shape == node.shape
+            and views[each].is_whole
+        ):
+            inputs.append(reshape(each, source.shape))  # such as a shortcut, beside a convolution's product
         else:
             return None
     return replace(first, inputs=(_with_inputs(node, inputs),), dtype=node.dtype)
@@ -166,8 +162,6 @@ def _transpose(node: Node, views: Views) -> Node | None:
     (x,), axes = node.inputs, node.attrs["axes"]
     if x.is_a(transpose):
         return transpose(x.inputs[0], [x.attrs["axes"][axis] for axis in axes])
-    if x.is_a(matmul) and list(axes) == [1, 0] and views[x.inputs[0]].is_transposed:
-        return swap_last_axes(x.inputs[1]) @ swap_last_axes(x.inputs[0])  # the gradient of W in x @ W.T
     return x if list(axes) == sorted(axes) else None
 
 
@@ -181,39 +175,15 @@ def _check_shape(node: Node, views: Views) -> Node | None:
     return x if x.shape == node.shape else None
 
 
-def summed_unslices(node: Node) -> Node | None:
-    """The gradients of many slices go into one array, and not each into zeros of its own."""
-    a, b = node.inputs
-    if not (a.is_a(unslice, UNSLICES) and b.is_a(unslice, UNSLICES) and a.shape == b.shape):
-        return None
-    if _padded_axes(a) != _padded_axes(b):
-        return None
-    return Node(
-        UNSLICES, a.inputs + b.inputs, node.shape, node.dtype, {"places": places_in(a) + places_in(b)}
-    )
-
-
-@_rewrites(unslice)
+@_rewrites(unslice, UNSLICES)
 def _unslice(node: Node, views: Views) -> Node | None:
-    """Pad an image along all of its axes in one copy."""
+    return padded_at_once(node)
+
+
+@_rewrites(strided_slice)
+def _slice(node: Node, views: Views) -> Node | None:
     (x,) = node.inputs
-    if not x.is_a(unslice, UNSLICES) or len(x.inputs) > 1 or node.attrs["axis"] in _padded_axes(x):
-        return None
-    return Node(
-        UNSLICES, x.inputs, node.shape, node.dtype, {"places": (places_in(x)[0] + places_in(node)[0],)}
-    )
-
-
-def places_in(node: Node) -> tuple[Place, ...]:
-    """Where each operand goes."""
-    attrs = node.attrs
-    return (
-        tuple(attrs["places"]) if "places" in attrs else (((attrs["axis"], attrs["start"], attrs["step"]),),)
-    )
-
-
-def _padded_axes(node: Node) -> set[int]:
-    return {axis for axis, _, _ in places_in(node)[0]}
+    return x if x.shape == node.shape and (node.attrs["start"], node.attrs["step"]) == (0, 1) else None
 
 
 @_rewrites(patches)
@@ -249,35 +219,6 @@ def _power(node: Node, views: Views) -> Node | None:
     if number in _POWERS and (number > 0 or node.dtype.kind == "f"):
         return to_shape(_POWERS[number](base), node.shape)
     return None
-
-
-@_rewrites(matmul)
-def _matmul(node: Node, views: Views) -> Node | None:
-    a, b = node.inputs
-    if node.dtype == BOOL:
-        return cast(cast(a, INT64) @ cast(b, INT64), BOOL)
-    if a.shape[-1] == 1:
-        return a * b
-    if b.shape[-1] == 1:  # one column would use one lane of each vector
-        return to_dtype(reductions.sum(a * swap_last_axes(b), -1, keepdims=True), node.dtype)
-    if views[b].is_transposed and views[b].base.operation is APPEND and views[a].base.operation is not APPEND:
-        return swap_last_axes(swap_last_axes(b) @ swap_last_axes(a))  # so that a growing state is not copied
-    if views[b].strides[-1] != 1 and 0 not in b.shape:
-        return a @ copy(b)
-    windows = _as_im2col(a, views) if node.ndim == 2 and 0 not in a.shape else None
-    return None if windows is None else replace(node, inputs=(windows, b))
-
-
-def _as_im2col(matrix: Node, views: Views) -> Node | None:
-    """A matrix that is gathered from contiguous runs, such as a convolution's windows, as they lie."""
-    if not matrix.is_a(reshape) or not matrix.inputs[0].is_a(COPY):
-        return None
-    (x,) = matrix.inputs[0].inputs
-    splits = [at for at in range(x.ndim) if product(x.shape[at:]) == matrix.shape[1]]
-    steps = [stride for size, stride in zip(x.shape, views[x].strides) if size != 1]
-    if not splits or steps[-1:] != [1] or free_names(matrix.shape[1:]):
-        return None
-    return Node(IM2COL, (x,), matrix.shape, x.dtype, {"shape": matrix.shape, "row_axes": splits[0]})
 
 
 @_rewrites(reductions.sum, reductions.max, reductions.min)

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 
+from fwdgraph.compiler.passes.parts import padding_with_a_number, places_in, summed_unslices, unslices
 from fwdgraph.compiler.passes.rewrite import (
+    Rule,
     copy,
     folded,
     is_known,
-    rewritten,
-    summed_unslices,
 )
 from fwdgraph.compiler.passes.simplify_control import Slot, simplify_control
 from fwdgraph.compiler.passes.views import Views
@@ -36,12 +36,12 @@ _LONGEST_REPEAT = 4096  # a longer broadcast costs less as it is than written ou
 class Simplifier:
     """The `given` nodes are read from memory on each call: the inputs, and a trainer's state."""
 
-    def __init__(self, given: Container[Node]) -> None:
+    def __init__(self, given: Container[Node], rules: Sequence[Rule]) -> None:
         self.views = Views()
         self.simple: dict[Node, Node] = {}
         self.slots: dict[Node, Slot] = {}
         self.loop_numbers = count(1)
-        self._given = given
+        self._given, self._rules = given, rules
         self._shared: dict[Hashable, Node] = {}
         self._reused: set[Node] = set()  # merged into one user, these would be computed again for another
 
@@ -93,6 +93,9 @@ class Simplifier:
             return node
         if node.is_a(INPUT):
             raise GraphError(f"input {node.name!r} is not an input of the graph")
+        if (padding := padding_with_a_number(node)) and not is_known(self.simple[padding[0]]):
+            padded, fill = padding
+            node = unslices({places_in(padded)[0]: padded.inputs[0]}, node.shape, fill)
         if node.inputs:
             node = replace(node, inputs=tuple(self.simple[each] for each in node.inputs))
         key = expression_key(node)
@@ -104,10 +107,12 @@ class Simplifier:
         if (leaf := _as_leaf(node)) is not None:
             return self._simplify(leaf)
         may_merge = node.is_a(add) and self._reused.isdisjoint(node.inputs)
-        if may_merge and (summed := summed_unslices(node)) is not None:
+        if may_merge and (summed := summed_unslices(*node.inputs)) is not None:
             return summed
-        better = rewritten(node, self.views)
-        return node if better is None else self.simplified([better])[0]
+        for rule in self._rules:
+            if (better := rule(node, self.views)) is not None:
+                return self.simplified([better])[0]
+        return node
 
 
 def _is_constant(node: Node) -> bool:

@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fwdgraph.ir.node import Node
-from fwdgraph.ir.op import OPS, Op
+from fwdgraph.ir.op import OPS, Kind, Op
 from fwdgraph.ir.shapes import Shape, replace_axis
 from fwdgraph.ir.sizes import Size, product, quotient
 
 IM2COL = replace(OPS["reshape"], name="im2col", compute=None, gradient=None)
 """A reshape to a matrix that strides cannot express. Its view keeps the old axes, for a GEMM to walk."""
+PANELS = Op("panels", Kind.MOVEMENT, rows=lambda node, position, axis, rows: axis + (axis < -3), is_view=True)
+"""An array of (panels, depth, width) as one matrix. Its view is of the first panel, and a GEMM finds the others."""
 
 
 def compact_strides(shape: Shape) -> Shape:
@@ -81,6 +83,12 @@ class View(NamedTuple):
             self.offset + stride * start,
         )
 
+    def split(self, shape: Shape) -> View:
+        """In a shape that `refines` its own."""
+        view = self if shape == self.shape else self.reshaped(shape)
+        assert view is not None
+        return view
+
     def reshaped(self, shape: Shape) -> View | None:
         """None if the elements are not evenly spaced along each new axis."""
         if 0 in shape or 0 in self.shape:
@@ -97,6 +105,12 @@ class View(NamedTuple):
             strides.append(stride if size != 1 else 0)
             stride = product([stride, size])
         return self._replace(shape=shape, strides=tuple(reversed(strides)))
+
+
+def refines(shape: Shape, coarse: Shape) -> bool:
+    """Whether `shape` comes from splitting axes of the other, which holds as many elements."""
+    ends = {product(shape[:count]) for count in range(len(shape) + 1)}
+    return all(product(coarse[:count]) in ends for count in range(len(coarse) + 1))
 
 
 class Views(dict[Node, View]):
@@ -124,6 +138,9 @@ def _patches(source: View, node: Node) -> View:
 
 _VIEWS: dict[Op, Callable[[View, Node], View]] = {
     IM2COL: lambda source, node: source,
+    PANELS: lambda source, node: View(
+        source.base, node.shape, replace_axis(source.strides, -3), source.offset
+    ),
     OPS["reshape"]: _reshaped,
     OPS["transpose"]: lambda source, node: source.transposed(node.attrs["axes"]),
     OPS["broadcast_to"]: lambda source, node: source.broadcast(node.shape),

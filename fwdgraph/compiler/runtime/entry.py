@@ -20,7 +20,7 @@ from typing import Any
 
 from fwdgraph.compiler.cpu.emit.cursor import size_of
 from fwdgraph.compiler.cpu.emit.interrupts import define_interrupted, has_open_loops
-from fwdgraph.compiler.cpu.emit.sizes import in_floats, scratch_bytes
+from fwdgraph.compiler.cpu.emit.sizes import full_tile, in_floats, scratch_bytes
 from fwdgraph.compiler.cpu.emit.values import INT32, POINTER, Code, Index, Value, Variable
 from fwdgraph.compiler.plan import OWN_BUFFERS, Plan
 from fwdgraph.compiler.runtime.ndarrays import Checker, Field
@@ -41,7 +41,7 @@ class Slot(enum.IntEnum):
     NEXT_STATE = 2
     SCRATCH = 3  # null while a call is using it
     SCRATCH_BYTES = 4
-    MOST_WORK = 5  # a larger call goes to Python, which shares it among threads
+    MOST_WORK = 5  # a larger call of several tiles goes to Python, which shares them among threads
     CARRIED = 6  # a stream's list, or null while Python must take the calls
     BUSY = 7  # whether `predict` is using that list
     POOL = 8
@@ -161,7 +161,10 @@ class _Attempt:
         code, plan, checker = self.code, self.plan, self.checker
         self._check_inputs()
         work = in_floats(plan.work, code, checker.sizes)
-        checker.expect(work <= self.most_work.to(FLOAT64))
+        is_one_tile = (
+            checker.sizes[plan.batch] <= full_tile(plan, code, checker.sizes) if plan.batch else False
+        )
+        checker.expect((work <= self.most_work.to(FLOAT64)) | ((work < sys.maxsize) & is_one_tile))
         for size in dict.fromkeys(size for port in plan.outputs for size in port.shape):
             if not is_nonnegative(size):
                 checker.expect(code.index(size_of(size, checker.sizes)) >= 0)

@@ -49,14 +49,19 @@ def _unpickle(recipe: _Recipe) -> Compiled:
 
 class Compiled(NativeCode):
     def __init__(
-        self, graph: Graph, threads: int | None, target: str = "host", stateful: Stateful | None = None
+        self,
+        graph: Graph,
+        threads: int | None,
+        target: str = "host",
+        stateful: Stateful | None = None,
+        winograd: bool = True,
     ) -> None:
         self.graph = graph
         self._recipe = _Recipe(graph, threads, target)
         self._threads = thread_count(threads)
         self._takes_out = "out" not in graph.signature.names and stateful is None
         processor = choose(target, host_targets())
-        program = make_program(graph, processor, stateful)
+        program = make_program(graph, processor, stateful, winograd)
         super().__init__(
             program,
             processor,
@@ -103,7 +108,7 @@ class Compiled(NativeCode):
             if pieces > 1 and rows > (tile := plan.tile_for(feeds.sizes)):
                 return self._compute_in_pieces(feeds, places, rows, tile, pieces)
         result = self.run_exactly(self, *as_given(signature, feeds), *places)
-        return self.explain_failure(feeds) if result is None else result
+        return self._after_failure(feeds, places) if result is None else result
 
     def _pieces(self, feeds: Feeds) -> int:
         """Enough for the threads, and for the converted copy of each piece to be small."""
@@ -139,8 +144,18 @@ class Compiled(NativeCode):
             return True
 
         if not share_rows(compute, rows, tile, pieces, threads):
-            self.explain_failure(feeds)
+            return self._after_failure(feeds, places)
         return _returned(places)
+
+    def _after_failure(self, feeds: Feeds, places: Sequence[Array]) -> Any:
+        return (
+            self._direct._compute(feeds, places) if self.plan.uses_winograd else self.explain_failure(feeds)
+        )
+
+    @functools.cached_property
+    def _direct(self) -> Compiled:
+        """For feeds that put NaN or infinity into a convolution."""
+        return Compiled(self.graph, self._threads, self._recipe.target, winograd=False)
 
     def fails(self, arrays: Sequence[Array]) -> bool:
         return self.run_exactly(self, *arrays) is None

@@ -98,7 +98,8 @@ def convolve(
         result = sum(seen * kernels, kernel_axes(moves))
     else:
         kernels = reshape(channels_last(weight), (groups, -1, product([area, depth])))
-        by_group = transpose(reshape(seen, (rows, area, groups, depth)), (2, 0, 1, 3))
+        split = reshape(seen, (*seen.shape[:-1], groups, depth))
+        by_group = transpose(split, (split.ndim - 2, *range(split.ndim - 2), split.ndim - 1))
         products = reshape(by_group, (groups, rows, kernels.shape[2])) @ swap_last_axes(kernels)
         result = reshape(transpose(products, (1, 0, 2)), (rows, filters))
     return channels_first(reshape(result if bias is None else result + bias, (*places, filters)))

@@ -171,10 +171,13 @@ def _convolved(x: Node, weight: Node, groups: int, axes: list[_Axis], runs: list
         padding.append(((run.taps - 1) * axis.spacing + shift, (axis.span - 1) // axis.stride - shift))
     depth, filters, phases = weight.shape[0] // groups, groups * weight.shape[1], weight.shape[3::2]
     split = reshape(weight, (groups, depth, *weight.shape[1:]))
-    by_phase = transpose(split, (0, 2, *range(4, split.ndim, 2), 1, *range(3, split.ndim, 2)))
+    by_phase = transpose(split, (0, *range(4, split.ndim, 2), 2, 1, *range(3, split.ndim, 2)))
     kernels = reshape(by_phase, (product([filters, *phases]), depth, *weight.shape[2::2]))
     y = channels_last(convolve(x, kernels, None, 1, padding, [axis.spacing for axis in axes], groups))
-    return reshape(y, (*y.shape[:-1], filters, *phases))
+    # Within each group the channels come last, so that the phases interleave as whole pixels.
+    places, rank = y.shape[:-1], y.ndim
+    by_group = reshape(y, (*places, groups, product(phases), weight.shape[1]))
+    return reshape(transpose(by_group, (*range(rank), rank + 1, rank)), (*places, filters, *phases))
 
 
 def _interleaved(phases: Node, strides: tuple[int, ...]) -> Node:

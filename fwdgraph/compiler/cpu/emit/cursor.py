@@ -82,10 +82,11 @@ class Cursor(NamedTuple):
         offsets = (offset + elements if at == operand else offset for at, offset in enumerate(self.offsets))
         return self._replace(offsets=tuple(offsets))
 
-    def anchored(self, operand: int) -> Cursor:
-        """The same place, with this operand's address worked out now."""
+    def anchored(self, *operands: int) -> Cursor:
+        """The same place, with the addresses of these operands worked out now."""
         pointers, offsets = list(self.frame.pointers), list(self.offsets)
-        pointers[operand], offsets[operand] = self.address(operand), 0
+        for operand in operands:
+            pointers[operand], offsets[operand] = self.address(operand), 0
         return self._replace(frame=self.frame._replace(pointers=pointers), offsets=tuple(offsets))
 
     def along(self, axis: int) -> Iterator[Cursor]:

@@ -89,10 +89,12 @@ _FAILURES: dict[str, Callable[..., Value]] = {
 }
 
 
-def evaluate(body: Sequence[Instruction], cursor: Cursor, product: Value | None = None) -> list[Value]:
-    """The value of each instruction at the cursor."""
-    values: list[Value] = []
-    for instruction in body:
+def evaluate(
+    body: Sequence[Instruction], cursor: Cursor, product: Value | None = None, start: int = 0
+) -> list[Value]:
+    """The value of each instruction at the cursor. Those before `start` are skipped."""
+    values = [] if product is None else [product] * start
+    for instruction in body[start:]:
         op, arguments = instruction.op, [values[at] for at in instruction.arguments]
         if op is PRODUCT and product is not None:
             values.append(product)

@@ -7,16 +7,20 @@ for each `nc` columns, whose part of B fits in the cache:
             run the epilogue on the sums, and store
 """
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterator, Sequence
+from itertools import count, islice
 
 from fwdgraph.compiler.cpu.emit.cursor import Cursor, Frame, Lanes
 from fwdgraph.compiler.cpu.emit.elementwise import evaluate
 from fwdgraph.compiler.cpu.emit.micro_kernel import Block, Terms
-from fwdgraph.compiler.cpu.emit.values import Index, Value, Variable, divided, rounded_down
-from fwdgraph.compiler.kernels import COLUMNS, ROWS, A, Gemm, Walk
+from fwdgraph.compiler.cpu.emit.values import Code, Index, Value, Variable, divided, rounded_down
+from fwdgraph.compiler.kernels import COLUMNS, A, Gemm
+from fwdgraph.compiler.passes.views import merged_axes
 from fwdgraph.compiler.plan import ALIGNMENT
 from fwdgraph.compiler.schedules import GemmSchedule
 from fwdgraph.ir.arrays import INT64
+from fwdgraph.ir.shapes import Shape
 
 
 def emit_dense_gemm(frame: Frame, gemm: Gemm, schedule: GemmSchedule) -> None:
@@ -29,14 +33,14 @@ class GemmEmitter:
     def __init__(self, frame: Frame, gemm: Gemm, schedule: GemmSchedule) -> None:
         self.frame, self.code, self.gemm, self.schedule = frame, frame.code, gemm, schedule
         self.dtype = gemm.operands[A].dtype
-        self.rows, self.columns, self.depth = map(frame.size, gemm.extents[ROWS:])
-        self.first_column, count = map(frame.size, gemm.columns or (0, gemm.extents[COLUMNS]))
-        self.stop_column = self.first_column + count
+        self.rows, self.columns, self.depth = map(frame.size, (gemm.rows, *gemm.extents[COLUMNS:]))
+        self.first_column, columns = map(frame.size, gemm.columns or (0, gemm.extents[COLUMNS]))
+        self.stop_column = self.first_column + columns
         self.zero = self.code.constant(0, self.dtype, schedule.lanes)
 
     def matrices(self) -> Iterator[Cursor]:
         """A loop along each outer axis."""
-        return Cursor.at_start(self.frame, COLUMNS).nest(range(len(self.gemm.extents) + ROWS))
+        return Cursor.at_start(self.frame, COLUMNS).nest(range(self.gemm.outer_axes))
 
     def dense(self, matrix: Cursor) -> None:
         code, schedule = self.code, self.schedule
@@ -44,7 +48,10 @@ class GemmEmitter:
         for first in code.range(self.first_column, self.stop_column, schedule.nc):
             stop = code.smaller(first + schedule.nc, self.stop_column)
             for row, height in self._blocks_of_rows():
-                rows, ahead = self._rows(matrix, row, height), self._bytes_ahead(row, height)
+                rows, ahead = (
+                    list(islice(self.rows_from(matrix, row), height)),
+                    self._bytes_ahead(row, height),
+                )
                 for column, vectors in self.strips(first, stop, schedule.nr):
                     micro_kernel = micro_kernels[height, len(vectors)]
                     block = Block(rows, column, vectors, ahead if micro_kernel.prefetches else None)
@@ -64,30 +71,27 @@ class GemmEmitter:
         lines = -(-self.schedule.nr * self.dtype.itemsize // ALIGNMENT)
         return self.schedule.prefetch + (divided(row, height) & lines - 1) * ALIGNMENT
 
-    def _rows(self, matrix: Cursor, first: Index, height: int) -> list[Cursor]:
-        top = matrix.moved(ROWS, first)
-        rows = [top.moved(ROWS, below) for below in range(height)]
-        if im2col := self.gemm.im2col:
-            return [row.shifted(A, offset) for row, offset in zip(rows, self._offsets(im2col.rows, first))]
-        return rows
+    def rows_from(self, matrix: Cursor, first: Index) -> Iterator[Cursor]:
+        """One row after another."""
+        gemm = self.gemm
+        axes = [
+            axis
+            for axis in range(gemm.outer_axes, gemm.outer_axes + gemm.row_axes)
+            if gemm.extents[axis] != 1
+        ]
+        walks = [tuple(operand.strides[axis] for axis in axes) for operand in gemm.operands]
+        for offsets in self._offsets(tuple(gemm.extents[axis] for axis in axes), walks, first):
+            yield matrix._replace(offsets=tuple(map(operator.add, matrix.offsets, offsets)))
 
-    def _offsets(self, walk: Walk, position: Index) -> Iterator[Index]:
-        """Where the elements of a walk lie, from this position on. Only the first takes divisions."""
-        extents = [self.frame.size(each) for each in reversed(walk.inner_extents)]
-        strides = [self.frame.size(each) for each in reversed(walk.strides)]
-        digits, offset = [], self.code.index(0)
-        for extent, stride in zip(extents, strides):
-            outer = divided(position, extent)
-            digits.append(self.code.index(position - outer * extent))
-            offset, position = offset + digits[-1] * stride, outer
-        offset = offset + position * strides[-1] if strides else offset
-        while True:
-            yield offset
-            offset, carry = offset + (strides[0] if strides else 0), self.code.index(1)
-            for at, extent in enumerate(extents):  # count up, as an odometer does
-                wraps = (digits[at] + carry).equals(extent)
-                digits[at], carry = wraps.choose(0, digits[at] + carry), wraps.to(INT64)
-                offset = wraps.choose(offset + (strides[at + 1] - extent * strides[at]), offset)
+    def _offsets(self, extents: Shape, walks: Sequence[Shape], position: Index) -> Iterator[list[Index]]:
+        """For each set of strides along these axes, where the elements lie, from this position on."""
+        size = self.frame.size
+        uneven = {walk for walk in walks if len(merged_axes(extents, [walk])[0]) > 1}
+        counters = _counted(self.code, list(map(size, extents[1:])), position)
+        for step in count():
+            digits = next(counters) if uneven else []
+            places = ((digits, walk) if walk in uneven else ([position + step], walk[-1:]) for walk in walks)
+            yield [sum(n * size(stride) for n, stride in zip(*place) if stride != 0) for place in places]
 
     def strips(self, first: Index, stop: Index, width: int) -> Iterator[tuple[Index, list[Lanes]]]:
         """The columns from `first` to `stop`, `width` at a time: where each strip begins, and its vectors."""
@@ -132,11 +136,10 @@ class GemmEmitter:
             yield start, start, stop - start
             return
         for first in self.code.range(start, stop, im2col.run_length):
-            yield (
-                first,
-                next(self._offsets(im2col.runs, divided(first, im2col.run_length))),
-                im2col.run_length,
+            (place,) = next(
+                self._offsets(im2col.extents, [im2col.strides], divided(first, im2col.run_length))
             )
+            yield first, place, im2col.run_length
 
     def finish(self, block: Block, sums: list[Value]) -> None:
         """Run the epilogue on a block's sums, and store."""
@@ -146,6 +149,21 @@ class GemmEmitter:
             for operand, instruction, _, accumulates in self.gemm.stores:
                 value = values[instruction]
                 place.store(operand, value + place.load(operand) if accumulates else value)
+
+
+def _counted(code: Code, inner_extents: Sequence[Index], position: Index) -> Iterator[list[Value]]:
+    """The index along each axis, from this position on. Only the first takes divisions."""
+    digits = [code.index(position)]
+    for extent in reversed(inner_extents):
+        outer = code.index(divided(digits[0], extent))
+        digits[:1] = outer, digits[0] - outer * extent
+    while True:
+        yield list(digits)
+        carry = code.index(1)
+        for at in range(len(inner_extents), 0, -1):  # count up, as an odometer does
+            wraps = (digits[at] + carry).equals(inner_extents[at - 1])
+            digits[at], carry = wraps.choose(0, digits[at] + carry), wraps.to(INT64)
+        digits[0] += carry
 
 
 def _pairwise_sum(terms: list[Value]) -> Value:

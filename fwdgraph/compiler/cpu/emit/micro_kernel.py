@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from fwdgraph.compiler.cpu.emit.cursor import Cursor, Lanes
-from fwdgraph.compiler.cpu.emit.values import Index, Value, Variable
-from fwdgraph.compiler.kernels import COLUMNS, DEPTH, A, B
+from fwdgraph.compiler.cpu.emit.values import Index, Value, Variable, divided
+from fwdgraph.compiler.kernels import COLUMNS, DEPTH, A, B, Gemm
 from fwdgraph.compiler.schedules import GemmSchedule
 
 
@@ -36,14 +36,20 @@ class Terms:
         dtype = frame.kernel.operands[A].dtype
         self.lanes, self.dtype, self.block = lanes, dtype, block
         self.a = [row.moved(DEPTH, place).anchored(A) for row in block.rows]
-        self.panels: list[tuple[Value, int]] = []  # where each begins, and its width
-        if not schedule.packed:
-            self.b = block.rows[0].moved(DEPTH, depth).moved(COLUMNS, block.column).anchored(B)
+        self.panels: list[tuple[Value, int, int]] = []  # where each begins, its width, and its row's stride
+        gemm, b = frame.kernel, block.rows[0].moved(DEPTH, depth)
+        assert isinstance(gemm, Gemm)
+        if not schedule.packed and gemm.panel_stride is None:
+            self.b = b.moved(COLUMNS, block.column).anchored(B)
             return
         for start in range(0, len(block.vectors) * lanes, schedule.nr):
-            width = min(schedule.nr, len(block.vectors) * lanes - start)
-            offset = (block.column + start) * frame.size(frame.kernel.extents[DEPTH]) + depth * width
-            self.panels.append((frame.pointers[B].at(offset, dtype), width))
+            column, width = block.column + start, min(schedule.nr, len(block.vectors) * lanes - start)
+            if gemm.panel_stride is None:
+                offset = column * frame.size(gemm.extents[DEPTH]) + depth * width
+                self.panels.append((frame.pointers[B].at(offset, dtype), width, width))
+            else:
+                offset = column + divided(column, schedule.nr) * (frame.size(gemm.panel_stride) - schedule.nr)
+                self.panels.append((b.shifted(B, offset).address(B), width, schedule.nr))
 
     def add(self, step: Index, sums: list[Variable]) -> None:
         b = self._row_of_b(step)
@@ -64,5 +70,5 @@ class Terms:
     def packed_row(self, step: Index) -> list[Value]:
         """The address of each vector of weights."""
         lanes, dtype = self.lanes, self.dtype
-        rows = [(panel.at(step * width, dtype), width) for panel, width in self.panels]
+        rows = [(panel.at(step * stride, dtype), width) for panel, width, stride in self.panels]
         return [row.at(at, dtype) for row, width in rows for at in range(0, width, lanes)]

@@ -13,16 +13,16 @@ type Sizes = Mapping[Any, Value]
 
 
 def scratch_bytes(plan: Plan, code: Code, sizes: Sizes) -> Value:
-    return in_floats(plan.scratch_bytes, code, with_full_tile(sizes, plan, code))
+    return in_floats(plan.scratch_bytes, code, {**sizes, FULL_TILE: full_tile(plan, code, sizes)})
 
 
-def with_full_tile(sizes: Sizes, plan: Plan, code: Code) -> Sizes:
+def full_tile(plan: Plan, code: Code, sizes: Sizes) -> Value:
     """As `Plan.tile_for`, but no more than the batch has."""
     rows = code.smaller(sizes[plan.batch] if plan.batch else 1, plan.tile)
     if plan.row_bytes:
         fitting = MOST_TILE_BYTES / (1 + in_floats(plan.row_bytes, code, sizes))
         rows = code.smaller(rows, 1 + fitting.to(INT64))
-    return {**sizes, FULL_TILE: code.index(rows)}
+    return code.index(rows)
 
 
 def in_floats(size: Size, code: Code, sizes: Sizes) -> Value:

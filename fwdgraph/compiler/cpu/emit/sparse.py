@@ -19,7 +19,7 @@ from fwdgraph.compiler.cpu.emit.cursor import Cursor, Frame, Lanes
 from fwdgraph.compiler.cpu.emit.gemm import GemmEmitter
 from fwdgraph.compiler.cpu.emit.micro_kernel import Block, Terms
 from fwdgraph.compiler.cpu.emit.values import Index, Value, Variable
-from fwdgraph.compiler.kernels import DEPTH, ROWS, A, Gemm
+from fwdgraph.compiler.kernels import DEPTH, A, Gemm
 from fwdgraph.compiler.plan import ALIGNMENT
 from fwdgraph.compiler.schedules import SPAN, GemmSchedule
 from fwdgraph.ir.arrays import BOOL, INT64
@@ -41,12 +41,15 @@ class _SparseEmitter(GemmEmitter):
         assert schedule.sparse and isinstance(self.depth, int)
         self.sparse, self.lanes, self.spans = schedule.sparse, schedule.lanes, -(-self.depth // SPAN)
 
+    def _row(self, matrix: Cursor, number: Index) -> Cursor:
+        return next(self.rows_from(matrix, number))
+
     def has_enough_zeros(self, matrix: Cursor) -> Value:
         code, sparse = self.code, self.sparse
         nonzeros = Variable(code.index(0))
         with code.when(code.index(self.rows) > sparse.always_up_to):
             for start in code.range(0, self.depth, SPAN):
-                masks = (self._nonzero(matrix.moved(ROWS, row), start) for row in range(sparse.probed_rows))
+                masks = (self._nonzero(self._row(matrix, row), start) for row in range(sparse.probed_rows))
                 nonzeros.set(nonzeros.get() + _union(masks).call("ctpop"))
         return nonzeros.get() <= sparse.most_nonzeros
 
@@ -60,17 +63,18 @@ class _SparseEmitter(GemmEmitter):
             return masks.at(row * spans + span, INT64)
 
         for first in code.range(0, self.rows, sparse.rows_at_once):
-            top, count = matrix.moved(ROWS, first), code.smaller(self.rows - first, sparse.rows_at_once)
+            count = code.smaller(self.rows - first, sparse.rows_at_once)
             # Found beforehand, the masks let the processor see the end of each short loop coming.
             for row in code.range(0, count):
+                place = self._row(matrix, first + row)
                 for span in code.range(0, spans):
-                    mask_at(row, span).store(self._nonzero(top.moved(ROWS, row), span * SPAN))
+                    mask_at(row, span).store(self._nonzero(place, span * SPAN))
             for column, vectors in self.strips(self.first_column, self.stop_column, sparse.strip):
                 height = heights[len(vectors)]
                 for span in code.range(0, spans):
                     for row in code.range(0, count, height):
                         rows = [row, code.smaller(row + 1, count - 1)][:height]  # the last may come twice
-                        block = Block([top.moved(ROWS, each) for each in rows], column, vectors)
+                        block = Block([self._row(matrix, first + each) for each in rows], column, vectors)
                         mask = _union(mask_at(each, span).load(INT64) for each in rows)
                         self._prefetch(block, span * SPAN, row, count)
                         sums = waiting.at(row * len(vectors) * self.lanes, self.dtype)
@@ -80,7 +84,7 @@ class _SparseEmitter(GemmEmitter):
         """Each block fetches its share of the rows that come next, and of the next span of weights."""
         with self.code.when(self.code.index(count) > self.sparse.prefetch_above):
             for each in block.rows if self.sparse.prefetches_a else ():
-                span = each.moved(ROWS, count).moved(DEPTH, start).address(A)
+                span = self._row(each, count).moved(DEPTH, start).address(A)
                 for line in range(0, SPAN * self.dtype.itemsize, ALIGNMENT):
                     span.at(line).prefetch()
             if self.schedule.prefetch is not None:

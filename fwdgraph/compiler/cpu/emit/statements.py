@@ -12,11 +12,12 @@ from itertools import count, groupby
 from typing import Any, NamedTuple
 
 from fwdgraph.compiler.cpu.emit.cursor import size_of
-from fwdgraph.compiler.cpu.emit.sizes import Sizes, names_in, with_full_tile
+from fwdgraph.compiler.cpu.emit.sizes import Sizes, full_tile, names_in
 from fwdgraph.compiler.cpu.emit.values import BYTE, INT32, POINTER, Code, Index, Value, divided
 from fwdgraph.compiler.kernels import Kernel, can_fail, flops_of
 from fwdgraph.compiler.plan import (
     ALIGNMENT,
+    FULL_TILE,
     Address,
     Call,
     Check,
@@ -84,7 +85,7 @@ class Statements:
         code, plan = self._code, self._plan
         given, size_array, scratch, _ = code.arguments
         given_sizes = {name: size_array.at(at, INT64).load(INT64) for at, name in enumerate(plan.sizes)}
-        sizes = with_full_tile(given_sizes, plan, code)
+        sizes = {**given_sizes, FULL_TILE: full_tile(plan, code, given_sizes)}
         buffers = code.array_of(list(_laid_out(scratch, plan.scratch, sizes)), POINTER)
         self._statements(plan.body, _Scope(given, buffers, sizes))
         code.finish(code.constant(False, BOOL))

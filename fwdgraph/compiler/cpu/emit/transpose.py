@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from fwdgraph.compiler.cpu.emit.cursor import Cursor, Frame, Lanes
 from fwdgraph.compiler.cpu.emit.values import Index, Value
 from fwdgraph.compiler.schedules import TransposeSchedule
+from fwdgraph.ir.sizes import resolve
 
 _SOURCE, _RESULT = 0, 1
 
 
 def emit_transpose(frame: Frame, schedule: TransposeSchedule) -> None:
-    along, across, side = schedule
+    along, across, side, interleaves = schedule
 
     def squares(cursor: Cursor, axis: int) -> Iterator[tuple[Cursor, Index]]:
         for place in cursor._replace(vector_axis=axis).in_vectors(side, side):
@@ -27,12 +28,25 @@ def emit_transpose(frame: Frame, schedule: TransposeSchedule) -> None:
     others = [axis for axis in range(len(frame.kernel.extents)) if axis not in (along, across)]
     for outer in Cursor.at_start(frame, along).nest(others):
         for strip, length in squares(outer, along):
+            if interleaves and strip.lanes.are_full:
+                _interleave(strip, across)
+                continue
             for corner, breadth in squares(strip, across):
                 reading = corner._replace(vector_axis=along, lanes=Lanes(side, length))
                 rows = [reading.moved(across, row).load(_SOURCE) for row in up_to(breadth)]
                 columns = _turned(rows + [rows[0].like(0)] * (side - len(rows)))
                 for place, column in reversed(list(zip(up_to(length), columns))):  # the true last one wins
                     corner.moved(along, place, Lanes(side, breadth)).store(_RESULT, column)
+
+
+def _interleave(strip: Cursor, across: int) -> None:
+    channels, side = resolve(strip.frame.kernel.extents[across], {}), strip.lanes.width
+    rows = [strip.moved(across, channel).load(_SOURCE) for channel in range(channels)]
+    first, second = (
+        rows[at].shuffled(range(2 * side), rows[min(at + 1, channels - 1)]) for at in (0, channels - 1)
+    )
+    order = [channel * side + place for place in range(side) for channel in range(channels)]
+    strip.address(_RESULT).store(first.shuffled(order, second))
 
 
 def _turned(rows: list[Value]) -> list[Value]:
