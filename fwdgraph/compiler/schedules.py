@@ -59,6 +59,7 @@ class GemmSchedule(NamedTuple):
     nr: int  # the columns in a panel
     nc: int  # the columns whose part of B stays in cache while all rows go by
     kc: int | None  # a deeper sum is taken in parts of this depth
+    kc_is_outermost: bool  # each part goes through all rows and columns, and is added to them in memory
     micro_kernels: tuple[MicroKernel, ...]  # one for each height and each width of a panel
     packed: bool  # B is stored panel after panel, each padded to whole vectors
     prefetch: int | None  # how many bytes ahead B is fetched

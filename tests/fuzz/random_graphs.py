@@ -3,7 +3,8 @@
     python tests/fuzz/random_graphs.py --graphs 20000 --processes 2
     python tests/fuzz/random_graphs.py --seed 1234 --graphs 1        # one of them again
 
-Each graph has a seed of its own, which also chooses its check: see `ROTATION`.
+Each graph has a seed of its own, which also chooses its check: see `ROTATION`. Every other round is compiled
+as if its arrays were large.
 """
 
 import argparse
@@ -17,7 +18,9 @@ import tempfile
 import traceback
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
+from low_thresholds import low_thresholds
 from random_graph_builder import Example
 from random_graph_checks import CHECKS, check
 from tqdm import tqdm
@@ -29,7 +32,8 @@ SECONDS_PER_GRAPH = 60
 
 
 def check_seed(seed, tally):
-    check(Example(random.Random(seed)), ROTATION[seed % len(ROTATION)], tally)
+    with low_thresholds() if seed // len(ROTATION) % 2 else nullcontext():
+        check(Example(random.Random(seed)), ROTATION[seed % len(ROTATION)], tally)
 
 
 def work(seeds):

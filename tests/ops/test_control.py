@@ -293,3 +293,11 @@ def test_a_gradient_rule_in_a_loop_reads_the_current_value_of_a_weight():
     scaled = fg.define_op("scaled", lambda v, s: v * s, lambda g, y, v, s: (g * scale, None))
     end, _ = fg.scan(lambda v, _: (scaled(v, scale), None), x, length=2)
     assert fg.Graph(fg.grad(end, x)).with_parameters({"scale": 3})(1.0) == 9
+
+
+def test_the_next_carry_of_a_while_loop_may_be_a_reshape(engine):
+    def step(x):
+        return fg.reshape(fg.reshape(x, (6,)) + np.arange(6, dtype="float32"), (2, 3))
+
+    last = fg.while_loop(lambda x: x[0, 1] < 2, step, fg.input("x", (2, 3)))
+    np.testing.assert_array_equal(engine(fg.Graph(last))(np.zeros((2, 3))), [[0, 2, 4], [6, 8, 10]])

@@ -18,6 +18,7 @@ from fwdgraph.ops.leaves import INPUT
 
 _SUMS_IN_FLIGHT = 8  # two FMA units, each with a latency of four cycles
 _MOST_ROWS = 8
+_DEPTH_IN_CACHE = 256
 _DEEPEST_SUM = 2048  # deeper sums are taken in parts, which keeps their rounding error small
 
 _DEEPEST_SPARSE = 16384  # a sparse sum is taken in one run, so its rounding error grows with its depth
@@ -50,9 +51,11 @@ def schedule_gemm(gemm: Gemm, matmul: Node, target: Target, finite: KnownFinite)
     packed = is_known(b) and product(b.shape[:-2]) == 1 and 0 not in b.shape
 
     nr = panel_width(matmul.dtype, target)
-    panel_bytes = int(nr * itemsize * max(estimate(depth), 1))
+    # A weight's gradient is added to memory anyway, so a deep one can be taken in parts that stay in cache.
+    in_parts = len(gemm.body) == 1 and not gemm.im2col and all(store.accumulates for store in gemm.stores)
+    panel_bytes = int(nr * itemsize * min(max(estimate(depth), 1), _DEPTH_IN_CACHE if in_parts else math.inf))
     panels_in_cache = max(1, target.usable_l2 // 4 // panel_bytes)
-    is_larger_than_cache = (packed or b.is_a(PANELS)) and estimate(columns) * estimate(
+    is_larger_than_cache = (packed or (b.is_a(PANELS) and not in_parts)) and estimate(columns) * estimate(
         depth
     ) * itemsize > target.usable_l2
 
@@ -75,7 +78,8 @@ def schedule_gemm(gemm: Gemm, matmul: Node, target: Target, finite: KnownFinite)
         mr=mr,
         nr=nr,
         nc=nr * panels_in_cache,
-        kc=None if is_shallow else _whole_runs(_DEEPEST_SUM, run_length or 1),
+        kc=_DEPTH_IN_CACHE if in_parts else None if is_shallow else _whole_runs(_DEEPEST_SUM, run_length or 1),
+        kc_is_outermost=in_parts,
         micro_kernels=micro_kernels,
         packed=packed,
         prefetch=panels_in_cache * panel_bytes if is_larger_than_cache else None,

@@ -89,14 +89,13 @@ class Sizing:
             min(units / most, fitting),
             least_units,
             units * _LEAST_WORK / self.work(kernels),
-            *(least_rows / self.likely(rows) for rows in _rows_in_a_unit(kernels, grid)),
+            *(units * min(1 / self.likely(sets), least_rows / self.likely(sets * rows)) for sets, rows in map(_rows, kernels) if rows != 1),
         )
         while len(grid) > 1 and wanted > 0.75 * self.likely(grid[-1]):
             grid, wanted = grid[:-1], wanted / self.likely(grid[-1])
         if isinstance(grid[-1], int):  # equal parts
             wanted = grid[-1] / max(1, round(grid[-1] / max(wanted, 1)))
-        multiple = _good_multiple(kernels, grid)
-        multiple = multiple if multiple <= 1.5 * wanted or multiple == _ELEMENTS_IN_A_STEP else 1
+        multiple = _good_multiple(kernels, grid, wanted)
         return Pieces(grid, multiple * math.ceil(wanted / multiple))
 
     def _weight_bytes(self, kernels: Sequence[Kernel]) -> float:
@@ -128,27 +127,19 @@ def _keeping_cache_lines_whole(kernels: Sequence[Kernel], grid: Shape) -> tuple[
     return grid, 1
 
 
-def _rows_in_a_unit(kernels: Sequence[Kernel], grid: Shape) -> list[Size]:
-    """For each kernel whose rows the grid cuts."""
-    pairs = ((_rows(kernel), _rows(piece_of(kernel, grid).kernel)) for kernel in kernels)
-    return [part for whole, part in pairs if part != whole]
-
-
-def _rows(kernel: Kernel) -> Size:
-    """The places that share the same weights."""
+def _rows(kernel: Kernel) -> tuple[Size, Size]:
+    """How many sets of weights there are, and how many places share each."""
     if isinstance(kernel, Gemm):
-        return kernel.rows
+        return kernel.matrices, kernel.rows
     walks = zip(kernel.extents[: kernel.first_reduced], *(each.strides for each in kernel.operands[:2]))
-    return product(extent for extent, *strides in walks if 0 in strides) if is_window_sum(kernel) else 1
+    return 1, product(extent for extent, *strides in walks if 0 in strides) if is_window_sum(kernel) else 1
 
 
-def _good_multiple(kernels: Sequence[Kernel], grid: Shape) -> int:
+def _good_multiple(kernels: Sequence[Kernel], grid: Shape, wanted: float) -> int:
     """So many units leave no part of a micro-kernel, or of a vector, unused."""
     if all(isinstance(x, Loop) and 1 in piece_of(x, grid).moves[-1][:1] for x in kernels):
         return _ELEMENTS_IN_A_STEP
-    rows = (
-        each
-        for each in _rows_in_a_unit([x for x in kernels if isinstance(x, Gemm)], grid)
-        if isinstance(each, int)
-    )
-    return _ROWS_IN_A_BLOCK // math.gcd(_ROWS_IN_A_BLOCK, *rows)
+    units = (piece_of(kernel, grid).kernel for kernel in kernels)
+    rows = (unit.rows for unit in units if isinstance(unit, Gemm))
+    multiple = _ROWS_IN_A_BLOCK // math.gcd(_ROWS_IN_A_BLOCK, *(x for x in rows if isinstance(x, int)))
+    return multiple if multiple <= wanted else 1

@@ -57,6 +57,7 @@ class View(NamedTuple):
         return 1 in self.strides[:-1] and self.strides[-1] not in (0, 1) and self.shape[-1] != 1
 
     def broadcast(self, shape: Shape) -> View:
+        assert len(self.shape) <= len(shape) and all(a in (1, b) for a, b in zip(self.shape[::-1], shape[::-1]))
         strides = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides))
         return self._replace(shape=shape, strides=(0,) * (len(shape) - len(strides)) + strides)
 
@@ -84,7 +85,7 @@ class View(NamedTuple):
         )
 
     def split(self, shape: Shape) -> View:
-        """In a shape that `refines` its own."""
+        """In another shape, which `refines` its own unless the view is whole."""
         view = self if shape == self.shape else self.reshaped(shape)
         assert view is not None
         return view

@@ -8,7 +8,8 @@ for each `nc` columns, whose part of B fits in the cache:
 """
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import count, islice
 
 from fwdgraph.compiler.cpu.emit.cursor import Cursor, Frame, Lanes
@@ -43,6 +44,14 @@ class GemmEmitter:
         return Cursor.at_start(self.frame, COLUMNS).nest(range(self.gemm.outer_axes))
 
     def dense(self, matrix: Cursor) -> None:
+        if not (self.schedule.kc and self.schedule.kc_is_outermost):
+            self._blocks(matrix, self._whole_sums)
+            return
+        for start in self.code.range(0, self.depth, self.schedule.kc):
+            stop = self.code.smaller(start + self.schedule.kc, self.depth)
+            self._blocks(matrix, partial(self._sums, start=start, stop=stop))
+
+    def _blocks(self, matrix: Cursor, sums: Callable[[Block, int], list[Value]]) -> None:
         code, schedule = self.code, self.schedule
         micro_kernels = {(each.rows, each.vectors): each for each in schedule.micro_kernels}
         for first in code.range(self.first_column, self.stop_column, schedule.nc):
@@ -55,7 +64,7 @@ class GemmEmitter:
                 for column, vectors in self.strips(first, stop, schedule.nr):
                     micro_kernel = micro_kernels[height, len(vectors)]
                     block = Block(rows, column, vectors, ahead if micro_kernel.prefetches else None)
-                    self.finish(block, self._whole_sums(block, micro_kernel.splits))
+                    self.finish(block, sums(block, micro_kernel.splits))
 
     def _blocks_of_rows(self) -> Iterator[tuple[Index, int]]:
         done: Index = 0

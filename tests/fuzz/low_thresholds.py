@@ -1,0 +1,29 @@
+"""The compiler keeps its measures for large arrays away from small ones. With these thresholds it does not."""
+
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+THRESHOLDS = {
+    "cpu.schedule_pieces": {
+        "_LEAST_WORK": 4,
+        "_ENOUGH_PIECES": 2,
+        "_ROWS_FOR_NEAR_WEIGHTS": 1,
+        "_ELEMENTS_IN_A_LINE": 1,
+        "_ELEMENTS_IN_A_STEP": 3,
+    },
+    "passes.layout": {"_FEWEST_CHANNELS": 2},
+    "passes.parts": {"_FEWEST_WITH_BORDERS": 0},
+    "passes.placement": {"_SHORTEST_RUN": 1},
+    "passes.rewrite_matmul": {"_CLASHING_BYTES": 4, "_FEWEST_USES": 0},
+    "runtime.entry": {"_WORK_WORTH_A_TEAM": 0},
+}
+
+
+@contextmanager
+def low_thresholds():
+    """Calls also take three threads by default."""
+    with ExitStack() as stack:
+        for module, values in THRESHOLDS.items():
+            stack.enter_context(patch.multiple(f"fwdgraph.compiler.{module}", **values))
+        stack.enter_context(patch("fwdgraph.compiler.runtime.function.thread_count", lambda given: given or 3))
+        yield
