@@ -25,5 +25,7 @@ def low_thresholds():
     with ExitStack() as stack:
         for module, values in THRESHOLDS.items():
             stack.enter_context(patch.multiple(f"fwdgraph.compiler.{module}", **values))
-        stack.enter_context(patch("fwdgraph.compiler.runtime.function.thread_count", lambda given: given or 3))
+        stack.enter_context(
+            patch("fwdgraph.compiler.runtime.function.thread_count", lambda given: given or 3)
+        )
         yield

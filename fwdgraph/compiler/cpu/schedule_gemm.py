@@ -78,7 +78,11 @@ def schedule_gemm(gemm: Gemm, matmul: Node, target: Target, finite: KnownFinite)
         mr=mr,
         nr=nr,
         nc=nr * panels_in_cache,
-        kc=_DEPTH_IN_CACHE if in_parts else None if is_shallow else _whole_runs(_DEEPEST_SUM, run_length or 1),
+        kc=_DEPTH_IN_CACHE
+        if in_parts
+        else None
+        if is_shallow
+        else _whole_runs(_DEEPEST_SUM, run_length or 1),
         kc_is_outermost=in_parts,
         micro_kernels=micro_kernels,
         packed=packed,

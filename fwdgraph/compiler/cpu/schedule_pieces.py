@@ -71,11 +71,11 @@ class Sizing:
         parts = wanted / (matrices if columns_first else self.count(by_rows))
         panel = schedule.sparse.strip if schedule.sparse else schedule.nr
         width = panel * math.ceil(columns / max(parts, 1) / panel)
-        if width >= columns:
+        if 1.5 * width > columns:
             return by_rows
         if columns_first and grid:
             by_rows = self._pieces([kernel], grid, max(1, wanted // math.ceil(columns / width)))
-        return by_rows._replace(columns=width)
+        return by_rows._replace(columns=width) if self.count(by_rows) > 1 else Pieces((), 1, width)
 
     def _pieces(
         self, kernels: Sequence[Kernel], grid: Shape, most: float, fitting: float = math.inf
@@ -89,7 +89,7 @@ class Sizing:
             min(units / most, fitting),
             least_units,
             units * _LEAST_WORK / self.work(kernels),
-            *(units * min(1 / self.likely(sets), least_rows / self.likely(sets * rows)) for sets, rows in map(_rows, kernels) if rows != 1),
+            *(units * self._least_share(kernel, least_rows) for kernel in kernels),
         )
         while len(grid) > 1 and wanted > 0.75 * self.likely(grid[-1]):
             grid, wanted = grid[:-1], wanted / self.likely(grid[-1])
@@ -97,6 +97,12 @@ class Sizing:
             wanted = grid[-1] / max(1, round(grid[-1] / max(wanted, 1)))
         multiple = _good_multiple(kernels, grid, wanted)
         return Pieces(grid, multiple * math.ceil(wanted / multiple))
+
+    def _least_share(self, kernel: Kernel, least_rows: int) -> float:
+        """The part of the kernel that has so many rows, or else all that meet one set of weights."""
+        sets, rows = _rows(kernel)
+        needed = min(rows, least_rows) if isinstance(rows, int) else least_rows
+        return 0 if rows == 1 else needed / self.likely(sets * rows)
 
     def _weight_bytes(self, kernels: Sequence[Kernel]) -> float:
         gemms = (kernel for kernel in kernels if isinstance(kernel, Gemm))

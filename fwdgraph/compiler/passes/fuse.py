@@ -117,8 +117,8 @@ class _Fusion:
 
     def _epilogue_to_join(self, expression: list[Node]) -> FusionGroup | None:
         last = expression[-1]
-        if self._can_wait(last, expression) and all(user.operation.cost > 1 for user in self.users[last]):
-            return None  # such as the minus in a sigmoid, which would only be one more array to store
+        if last.op == "negative" and all(user.operation.cost > 1 for user in self.users[last]):
+            return None  # the minus in a sigmoid would only be one more array to store
         if any(node.operation.cost > 1 or node.operation.can_fail(node) for node in expression):
             return None
         if any(

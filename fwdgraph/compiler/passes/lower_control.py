@@ -39,8 +39,12 @@ def lower_control(group: FusionGroup, storage: Storage, lowered: Lowered) -> Ite
         array, index = storage.slots[carry]
         builder, whole = KernelBuilder(group, carry.shape, storage), View.of_whole(carry)
         first = substitute(index, {control.attrs["step"]: 0})
-        source = builder.operand(storage.views[value].split(carry.shape))  # a result may be held in another shape
-        builder.store(whole._replace(base=array, offset=first * carry.size), builder.load(source, carry.dtype))
+        source = builder.operand(
+            storage.views[value].split(carry.shape)
+        )  # a result may be held in another shape
+        builder.store(
+            whole._replace(base=array, offset=first * carry.size), builder.load(source, carry.dtype)
+        )
         return builder.loop()
 
     yield from map(copied, control.inputs, carries)

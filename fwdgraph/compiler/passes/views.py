@@ -57,7 +57,9 @@ class View(NamedTuple):
         return 1 in self.strides[:-1] and self.strides[-1] not in (0, 1) and self.shape[-1] != 1
 
     def broadcast(self, shape: Shape) -> View:
-        assert len(self.shape) <= len(shape) and all(a in (1, b) for a, b in zip(self.shape[::-1], shape[::-1]))
+        assert len(self.shape) <= len(shape) and all(
+            a in (1, b) for a, b in zip(self.shape[::-1], shape[::-1])
+        )
         strides = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides))
         return self._replace(shape=shape, strides=(0,) * (len(shape) - len(strides)) + strides)
 
