@@ -19,6 +19,7 @@ from fwdgraph.compiler.passes.lower_control import size_checks
 from fwdgraph.compiler.passes.partition import Partition
 from fwdgraph.compiler.passes.rewrite import Rule, rewritten
 from fwdgraph.compiler.passes.rewrite_matmul import MatmulRules
+from fwdgraph.compiler.passes.share_tiles import with_shared_tiles
 from fwdgraph.compiler.passes.simplify import Simplifier
 from fwdgraph.compiler.passes.tile import Tiling
 from fwdgraph.compiler.passes.winograd import Winograd
@@ -144,17 +145,18 @@ def run_passes(
 
     ports = [Port(node.dtype, node.shape, graph.batch_axes(node)) for node in (*fed, *graph.outputs)]
     input_ports, output_ports = tuple(ports[: len(inputs)]), tuple(ports[len(inputs) :])
-    body = (*size_checks(requirements_of(primitives)), *allocation.body)
+    statements, scratch = with_shared_tiles(tree, allocation, storage, target)
+    body = (*size_checks(requirements_of(primitives)), *statements)
     plan = Plan(
         inputs=input_ports,
         outputs=output_ports,
         sizes=graph.signature.sizes,
         batch=batch,
         body=body,
-        scratch=allocation.scratch,
+        scratch=scratch,
         tile=tile,
         work=substitute(_work(tree, _work_or_writes), {TILE_ROWS: batch or 1}),
-        shared_work=substitute(_work(tree, _shared_work), {TILE_ROWS: batch or 1}),
+        shared_work=substitute(total(map(_shared_work, tree, statements)), {TILE_ROWS: batch or 1}),
         divisible=tiling.rows_stay_apart
         and _can_run_in_parts(body, batch or "")
         and _can_be_cut(input_ports, output_ports, batch or ""),
@@ -208,8 +210,10 @@ def _work(tree: Sequence[Any], measure: Callable[[Launch | Parallel], Size]) -> 
     return total(map(of, tree))
 
 
-def _shared_work(statement: Launch | Parallel) -> Size:
-    return upper_bound(statement.work) if isinstance(statement, Parallel) else 0
+def _shared_work(statement: Any, addressed: Statement) -> Size:
+    if isinstance(addressed, For) and addressed.sharing:
+        return _work([statement], _work_or_writes)
+    return _work([statement], lambda each: upper_bound(each.work) if isinstance(each, Parallel) else 0)
 
 
 def _work_or_writes(statement: Launch | Parallel) -> Size:

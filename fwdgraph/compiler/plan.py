@@ -18,8 +18,10 @@ from fwdgraph.ir.sizes import Name, Size, free_names, resolve, substitute, total
 FULL_TILE = Name("\0full tile")  # the rows in each tile but the last, which is at most the batch
 TILE_START = Name("\0tile start")  # the first row of the current tile
 TILE_ROWS = Name("\0tile rows")  # how many rows it has
+COPY_NUMBER = Name("\0copy")
 
 ALIGNMENT = 64
+MOST_GROUPS = 16  # of tiles that have sums of their own
 
 MOST_TILE_BYTES = 1 << 27
 """Free sizes can make a row very large. A tile then has fewer rows, so that it needs about this much."""
@@ -54,6 +56,21 @@ class Call(NamedTuple):
     addresses: tuple[Address, ...]  # one for each of the kernel's operands
 
 
+class PartialSum(NamedTuple):
+    """A sum over the rows. Each group of tiles but the first adds to a copy, which COPY_NUMBER picks."""
+
+    buffer: Buffer
+    fill: Call  # of the copy
+    add: Call  # of the copy to the buffer
+
+
+class TileSharing(NamedTuple):
+    private: tuple[Buffer, ...]  # the scratch that each thread needs for itself
+    has_pieces: bool  # whether threads can also share the kernels of one tile
+    sums: tuple[PartialSum, ...]
+    least_rows: int  # in a group
+
+
 @dataclass(frozen=True)
 class For:
     """Runs `body` for each `step` places of `extent`. In it, the sizes `start` and `length` say which."""
@@ -63,6 +80,7 @@ class For:
     start: Name
     length: Name | None
     body: tuple[Any, ...]
+    sharing: TileSharing | None = None
 
 
 @dataclass(frozen=True)
@@ -98,6 +116,8 @@ class Parallel:
     work: Size  # of all pieces
     body: tuple[Any, ...]
     local: tuple[Size, ...] = ()  # the bytes of each local buffer
+    memory: Buffer = OWN_BUFFERS[0]  # where the calling thread has those
+    can_stay_whole: bool = False  # one piece of everything would give the same bits
 
     @property
     def local_bytes(self) -> Size:
@@ -141,10 +161,10 @@ class Plan(NamedTuple):
     sizes: tuple[Name, ...]
     batch: Name | None
     body: tuple[Statement, ...]
-    scratch: tuple[Size, ...]  # the bytes of each buffer; with pieces, the last is the caller's local memory
+    scratch: tuple[Size, ...]  # the bytes of each buffer
     tile: int  # the most rows in a tile
     work: Size  # roughly, arithmetic operations per call
-    shared_work: Size  # the part of that which is in pieces
+    shared_work: Size  # the part of that which threads can share
     divisible: bool  # any run of rows can be computed by a call of its own
     stateful: bool
     uses_winograd: bool  # so it also fails where a convolution is not finite
@@ -157,9 +177,19 @@ class Plan(NamedTuple):
         outputs = (Buffer(Role.OUTPUT, number) for number in range(len(self.outputs)))
         return [*OWN_BUFFERS, *inputs, *outputs]
 
+    def place_of(self, buffer: Buffer) -> int:
+        """Its position among `given_buffers`."""
+        if buffer in OWN_BUFFERS:
+            return OWN_BUFFERS.index(buffer)
+        return len(OWN_BUFFERS) + buffer.number + (len(self.inputs) if buffer.role is Role.OUTPUT else 0)
+
     @property
     def kernels(self) -> list[tuple[Kernel, Schedule]]:
-        return list(dict.fromkeys((call.kernel, call.schedule) for call in leaves(self.body)))
+        sums = (
+            each for loop in self.body if isinstance(loop, For) and loop.sharing for each in loop.sharing.sums
+        )
+        calls = (*leaves(self.body), *(call for each in sums for call in (each.fill, each.add)))
+        return list(dict.fromkeys((call.kernel, call.schedule) for call in calls))
 
     @property
     def can_fail(self) -> bool:

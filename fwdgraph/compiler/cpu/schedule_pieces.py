@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from fwdgraph.compiler.kernels import COLUMNS, B, Gemm, Kernel, Loop, is_window_sum, work_of
@@ -15,7 +15,7 @@ from fwdgraph.ir.sizes import Name, Size, evaluate, product
 
 _LEAST_WORK = 100_000  # a microsecond or two, beside which handing out a piece costs little
 _LIKELY_LENGTH = 256  # of a sequence, or of an image's side
-LIKELY_ROWS = 64  # in a training step
+LIKELY_ROWS = 64  # in a training step, or in a batch of one tile
 _ENOUGH_PIECES, _MOST_PIECES = 16, 64
 # Each piece reads the weights again. So many rows make up for that, if they come from beyond the cache or not.
 _ROWS_FOR_FAR_WEIGHTS, _ROWS_FOR_NEAR_WEIGHTS = 24, 12
@@ -69,13 +69,19 @@ class Sizing:
         matrices = self.likely(kernel.matrices)
         columns_first = columns > rows or self._weight_bytes([kernel]) > self.target.usable_l2
         parts = wanted / (matrices if columns_first else self.count(by_rows))
-        panel = schedule.sparse.strip if schedule.sparse else schedule.nr
-        width = panel * math.ceil(columns / max(parts, 1) / panel)
-        if 1.5 * width > columns:
+        if not (width := _columns_in_a_piece(columns, parts, schedule)):
             return by_rows
         if columns_first and grid:
             by_rows = self._pieces([kernel], grid, max(1, wanted // math.ceil(columns / width)))
         return by_rows._replace(columns=width) if self.count(by_rows) > 1 else Pieces((), 1, width)
+
+    def by_columns(self, kernel: Kernel, schedule: object) -> Pieces | None:
+        if not (isinstance(kernel, Gemm) and isinstance(schedule, GemmSchedule)):
+            return None
+        work = replace(self, tile_rows=LIKELY_ROWS).work([kernel])
+        parts = min(_ENOUGH_PIECES, work / _LEAST_WORK)
+        width = _columns_in_a_piece(self.likely(kernel.extents[COLUMNS]), parts, schedule)
+        return Pieces((), 1, width) if width and self.is_worth_cutting(work / 2) else None
 
     def _pieces(
         self, kernels: Sequence[Kernel], grid: Shape, most: float, fitting: float = math.inf
@@ -116,6 +122,13 @@ class Sizing:
             )
 
         return max(written(store.operand) for store in kernel.stores)
+
+
+def _columns_in_a_piece(columns: float, parts: float, schedule: GemmSchedule) -> int:
+    """Whole panels, or 0 if those would not make two fair parts."""
+    panel = schedule.sparse.strip if schedule.sparse else schedule.nr
+    width = panel * math.ceil(columns / max(parts, 1) / panel)
+    return width if 1.5 * width <= columns else 0
 
 
 def _keeping_cache_lines_whole(kernels: Sequence[Kernel], grid: Shape) -> tuple[Shape, float]:

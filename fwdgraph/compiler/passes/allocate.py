@@ -74,7 +74,8 @@ class Allocation:
                 addresses[at] = Address(buffer, offset + shift * statement.views[at].base.dtype.itemsize)
             return Call(statement.kernel, schedule, tuple(addresses))
         if isinstance(statement, Parallel):
-            statement = replace(statement, local=self._place_local(statement.body))
+            memory = Buffer(Role.SCRATCH, len(self.scratch))
+            statement = replace(statement, local=self._place_local(statement.body), memory=memory)
         if isinstance(statement, If | While):
             statement = replace(statement, flag=self._address(statement.flag, False, 0, None))
         if isinstance(statement, Block):
@@ -92,15 +93,15 @@ class Allocation:
         if is_known(view.base):
             home = Address(Buffer(Role.WEIGHTS), self._place_weight(view.base, operand, schedule))
         else:
-            home = self._home(view.base)
+            home = self.home(view.base)
         elements = self._storage.as_held(view.base, view.offset) + (self._before_tile(view) if tiled else 0)
         return Address(home.buffer, home.offset + view.base.dtype.itemsize * elements)
 
-    def _home(self, node: Node) -> Address:
+    def home(self, node: Node) -> Address:
         if node not in self._storage.slots:
             return self._homes[node]
         array, index = self._storage.slots[node]
-        buffer, offset = self._home(array)
+        buffer, offset = self.home(array)
         return Address(buffer, offset + index * self._storage.as_held(node, bytes_of(node)))
 
     def _before_tile(self, view: View) -> Size:

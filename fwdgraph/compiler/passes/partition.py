@@ -27,6 +27,7 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import Name, Size, product, quotient, total
 
 _MOST_KERNELS = 32  # that one piece goes through
+_FIRST_COLUMN, _COLUMN_COUNT = Name("\0first column"), Name("\0columns")
 
 
 class Partition:
@@ -68,8 +69,17 @@ class Partition:
             run = launches[start : start + count]
             has_several = pieces and (pieces.columns or self._sizing.count(pieces) > 1)
             is_worthwhile = has_several and self._sizing.is_worth_cutting(sum(works[start : start + count]))
-            yield from [self._parallel(run, pieces)] if pieces and is_worthwhile else run
+            yield from (
+                [self._parallel(run, pieces)]
+                if pieces and is_worthwhile
+                else map(self._if_rows_are_many, run)
+            )
             start += count
+
+    def _if_rows_are_many(self, launch: Launch) -> Any:
+        """A GEMM that is small for one row may still be worth sharing for a tile of them."""
+        pieces = self._sizing.by_columns(launch.kernel, self._schedules[launch])
+        return self._parallel([launch], pieces) if pieces else launch
 
     def _longest_run(self, launches: list[Launch]) -> tuple[int, Pieces]:
         first = launches[0]
@@ -94,11 +104,12 @@ class Partition:
                 for at, view in enumerate(launch.views)
             )
             if columns and isinstance(kernel, Gemm):
-                cuts.insert(0, _cut(len(grid), kernel.extents[COLUMNS], columns))
-                kernel = kernel._replace(columns=(cuts[0].start, cuts[0].length))
+                cuts.insert(0, Cut(kernel.extents[COLUMNS], columns, _FIRST_COLUMN, _COLUMN_COUNT))
+                kernel = kernel._replace(columns=(_FIRST_COLUMN, _COLUMN_COUNT))
             body.append(replace(launch, kernel=kernel, shifts=shifts))
         self.local |= local
-        return Parallel(tuple(cuts), total(work_of(launch.kernel) for launch in launches), tuple(body))
+        work = total(work_of(launch.kernel) for launch in launches)
+        return Parallel(tuple(cuts), work, tuple(body), can_stay_whole=not grid)
 
     def _local_to(self, launches: Sequence[Launch], pieces: Pieces) -> dict[Node, Size]:
         storage, uses, local = self._storage, _uses_in(launches), {}

@@ -41,7 +41,7 @@ class Slot(enum.IntEnum):
     NEXT_STATE = 2
     SCRATCH = 3  # null while a call is using it
     SCRATCH_BYTES = 4
-    MOST_WORK = 5  # a larger call of several tiles goes to Python, which shares them among threads
+    MOST_WORK = 5  # a larger call of several tiles goes to Python, which cuts it up to see Ctrl-C
     CARRIED = 6  # a stream's list, or null while Python must take the calls
     BUSY = 7  # whether `predict` is using that list
     POOL = 8
@@ -53,7 +53,7 @@ class Slot(enum.IntEnum):
 
 ENTRY_POINTS = ("predict", "run_exactly", "run_alone")
 
-_WORK_WORTH_THE_GIL, _WORK_WORTH_A_TEAM = 2e6, 2e6
+_WORK_WORTH_THE_GIL, _WORK_WORTH_A_TEAM = 2e6, 3e6
 _MOST_SCRATCH = 2.0**46
 
 

@@ -18,7 +18,6 @@ from fwdgraph.compiler.runtime.threads import (
     piece_count,
     share_rows,
     thread_count,
-    tiles_are_better,
 )
 from fwdgraph.compiler.target import choose, host_targets
 from fwdgraph.graph.feeds import Feeds
@@ -112,10 +111,12 @@ class Compiled(NativeCode):
 
     def _pieces(self, feeds: Feeds) -> int:
         """Enough for the threads, and for the converted copy of each piece to be small."""
-        work = resolve(self.plan.work, feeds.sizes)
+        work, elements = resolve(self.plan.work, feeds.sizes), self._elements_to_convert(feeds)
+        return max(piece_count(work, self._threads, elements > 0), elements // _ELEMENTS_CONVERTED_AT_ONCE)
+
+    def _elements_to_convert(self, feeds: Feeds) -> int:
         pairs = zip(feeds.arrays, self.plan.inputs)
-        to_convert = sum(array.size for array, port in pairs if not is_clean(array, port.dtype))
-        return max(piece_count(work, self._threads), to_convert // _ELEMENTS_CONVERTED_AT_ONCE)
+        return sum(array.size for array, port in pairs if port.batch_axes and not is_clean(array, port.dtype))
 
     def _compute_in_pieces(
         self, feeds: Feeds, places: Sequence[Array], rows: int, tile: int, pieces: int
@@ -126,12 +127,9 @@ class Compiled(NativeCode):
                 np.empty(shape, port.dtype) for shape, port in zip(output_shapes(self.graph, feeds), ports)
             ]
 
-        # Few tiles do not keep the threads evenly busy. They then take turns, and the pool shares each.
-        shared = resolve(self.plan.shared_work, feeds.sizes) / resolve(self.plan.work, feeds.sizes)
-        threads = self._threads if tiles_are_better(rows, tile, shared, self._threads) else 1
+        # NumPy converts feeds, so that takes Python's threads. Otherwise the native pool shares each piece.
+        threads = self._threads if self._elements_to_convert(feeds) else 1
         run = self.run_alone if threads > 1 else self.run_exactly
-        if threads < self._threads:
-            pieces = -(-pieces // self._threads)
 
         def compute(piece: slice) -> bool:
             parts = [place[along(port.batch_axes, piece)] for place, port in zip(places, ports)]

@@ -17,11 +17,17 @@ _words = aligned_bytes(8 * POOL_WORDS).view(np.uint64)
 def pool_address() -> int:
     if not _words[Pool.SHARE]:
         code = machine_code(source_of_pool, host_targets()["host"])
-        library = engine.Library(code, {**cpython.symbols(), "pool": _words.ctypes.data}, ["share"])
+        symbols = {**cpython.symbols(), "pool": _words.ctypes.data, "yield_core": _address_of_yield()}
+        library = engine.Library(code, symbols, ["share"])
         for kept in (library, _words):  # workers outlive the interpreter, so these are never freed
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
         _words[Pool.SHARE] = library.addresses["share"]
     return _words.ctypes.data
+
+
+def _address_of_yield() -> int:
+    function = ctypes.CDLL("kernel32").SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield
+    return ctypes.c_void_p.from_buffer(function).value or 0
 
 
 def _forget_workers() -> None:

@@ -9,11 +9,13 @@ caller never waits for a worker that is late.
 
 import enum
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
 
 from fwdgraph.compiler.cpu.emit.program import float_mode, set_float_mode
+from fwdgraph.compiler.cpu.emit.sharing import Team
 from fwdgraph.compiler.cpu.emit.statements import nanoseconds
 from fwdgraph.compiler.cpu.emit.values import INT32, POINTER, Code, Index, Value, Variable, divided
 from fwdgraph.compiler.target import Target
@@ -23,14 +25,9 @@ MOST_THREADS = 256
 
 # In nanoseconds: how long a thread spins before it sleeps, and how often a call looks for Ctrl-C.
 _PATIENCE_IN_A_CALL, _PATIENCE_AFTER_IT, _BETWEEN_SIGNALS = 400_000, 50_000, 100_000_000
+_BEFORE_YIELDING, _LEAST_PATIENCE = 5_000, 20_000
 
-
-class Team(enum.IntEnum):
-    """The words that one call has for the pool."""
-
-    SHARE = 0
-    THREADS = 1
-    LAST_LOOK = 2  # when it last looked for Ctrl-C: 0 at first, and -1 if it must never
+_MOST_LOCAL_BYTES_KEPT = 16 << 20
 
 
 class Pool(enum.IntEnum):
@@ -103,11 +100,14 @@ def _wake(code: Code, seat: Index) -> None:
     code.call("PyThread_release_lock", None, _seat(code, seat, Seat.LOCK).load(POINTER))
 
 
-def _spin_while(state: Value, expected: State, patience: Callable[[], Index], target: Target) -> None:
+def _goes_on_waiting(state: Value, expected: State, start: Value, patience: Callable[[], Index]) -> Value:
+    return state.atomic_load().equals(expected) & (nanoseconds(state.code) - start < patience())
+
+
+def _spin_while(state: Value, expected: State, patience: Index, target: Target) -> None:
     code = state.code
-    start = nanoseconds(code)
     for _ in code.count_while(
-        lambda: state.atomic_load().equals(expected) & (nanoseconds(code) - start < patience())
+        partial(_goes_on_waiting, state, expected, nanoseconds(code), lambda: patience)
     ):
         if target.is_x86:
             code.call("llvm.x86.sse2.pause", None)
@@ -138,7 +138,11 @@ def _emit_worker(module: Any, target: Target) -> Code:
         return (_word(code, Pool.CALLS).atomic_load() > 0).choose(_PATIENCE_IN_A_CALL, _PATIENCE_AFTER_IT)
 
     for _ in code.count_while(lambda: code.constant(True, BOOL)):
-        _spin_while(state, State.IDLE, patience, target)
+        _spin_while(state, State.IDLE, _BEFORE_YIELDING, target)
+        start = nanoseconds(code)
+        # Where the cores are busy, it is best to lose this one now, and not in the middle of a piece.
+        for _ in code.count_while(partial(_goes_on_waiting, state, State.IDLE, start, patience)):
+            code.call("yield_core", INT32)
         with code.when(state.changes(State.IDLE, State.ASLEEP)):
             _sleep(code, own)
         with code.when(state.changes(State.OFFERED, State.WORKING)):
@@ -152,6 +156,10 @@ def _emit_worker(module: Any, target: Target) -> Code:
                 code.call("take_pieces", None, own, local.get())
             with code.when(state.atomic("xchg", State.IDLE).equals(State.AWAITED)):
                 _wake(code, 0)
+            with code.when(room.get() > _MOST_LOCAL_BYTES_KEPT, likely=False):
+                code.call("PyMem_RawFree", None, local.get())
+                local.set(None)
+                room.set(0)
     code.finish()
     return code
 
@@ -192,11 +200,14 @@ def _emit_run_with_helpers(module: Any, target: Target) -> None:
         with code.when(_seat(code, seat, Seat.STATE).atomic("xchg", State.OFFERED).equals(State.ASLEEP)):
             _wake(code, seat)
 
+    start = nanoseconds(code)
     code.call("take_pieces", None, 0, local)
+    # A worker that takes much longer than a piece has probably lost its core, and can have this one.
+    patience = _LEAST_PATIENCE + divided(2 * threads * (nanoseconds(code) - start), count)
     for seat in code.range(1, threads):
         state = _seat(code, seat, Seat.STATE)
         with code.when(~state.changes(State.OFFERED, State.IDLE)):
-            _spin_while(state, State.WORKING, lambda: _PATIENCE_IN_A_CALL, target)
+            _spin_while(state, State.WORKING, patience, target)
             with code.when(state.changes(State.WORKING, State.AWAITED)):
                 _sleep(code, 0)
     code.finish(_word(code, Pool.FAILED).load(INT64).to(BOOL))

@@ -1,4 +1,4 @@
-"""Sharing the rows of a large batch among Python's threads, which can also convert their parts of the feeds."""
+"""How many threads a call has, and Python's own threads, which convert a large feed as they compute it."""
 
 import contextlib
 import functools
@@ -11,7 +11,6 @@ from fwdgraph.compiler.runtime.cgroups import cpu_quotas
 from fwdgraph.errors import GraphError
 
 WORK_WORTH_THREADS = 20_000_000
-_COST_OF_SHARING = 1.1
 _MOST_WORK_AT_ONCE = 500_000_000  # some milliseconds, after which Python looks for Ctrl-C
 
 
@@ -29,18 +28,13 @@ def thread_count(threads: Any) -> int:
 
 def most_work(threads: int) -> int:
     """The largest call that is made in one piece."""
-    return WORK_WORTH_THREADS if threads > 1 else _MOST_WORK_AT_ONCE
+    return threads * _MOST_WORK_AT_ONCE
 
 
-def piece_count(work: int, threads: int) -> int:
-    """As many pieces for each thread as it takes to keep them short."""
-    return 1 if work <= most_work(threads) else threads * -(-work // (threads * _MOST_WORK_AT_ONCE))
-
-
-def tiles_are_better(rows: int, tile: int, shared: float, threads: int) -> bool:
-    """Whether whole tiles for each thread end sooner than the pool would, which has this share of the work."""
-    by_tiles = tile * -(-rows // (tile * threads))
-    return by_tiles < _COST_OF_SHARING * rows * (1 - shared + shared / threads)
+def piece_count(work: int, threads: int, converts: bool) -> int:
+    """As many pieces as it takes to keep them short. Feeds that are converted take some for each thread."""
+    rounds = -(-work // most_work(threads))
+    return threads * rounds if converts and work > WORK_WORTH_THREADS else rounds
 
 
 @functools.cache

@@ -8,9 +8,10 @@ from typing import Any
 from fwdgraph.compiler.cpu.emit.cursor import Frame, size_of
 from fwdgraph.compiler.cpu.emit.gemm import emit_dense_gemm
 from fwdgraph.compiler.cpu.emit.loops import emit_loop
+from fwdgraph.compiler.cpu.emit.scope import internal_function
 from fwdgraph.compiler.cpu.emit.sizes import Sizes, names_in
 from fwdgraph.compiler.cpu.emit.sparse import emit_sparse_gemm
-from fwdgraph.compiler.cpu.emit.statements import Statements, internal_function
+from fwdgraph.compiler.cpu.emit.statements import Statements
 from fwdgraph.compiler.cpu.emit.transpose import emit_transpose
 from fwdgraph.compiler.cpu.emit.values import INT32, POINTER, Code, Value, Variable
 from fwdgraph.compiler.kernels import Gemm, Kernel, Loop, sizes_in
@@ -29,7 +30,7 @@ def emit_program(module: Any, plan: Plan, target: Target, timed: bool = False) -
     names = {scheduled: f"kernel_{number}" for number, scheduled in enumerate(plan.kernels)}
     for (kernel, schedule), name in names.items():
         _emit_kernel(module, name, kernel, schedule, target)
-    Statements(module, plan, names, timed).emit()
+    Statements(plan, names, timed).emit(module)
     _emit_run(module, plan.flushes_subnormals, target)
     for function in module.functions if plan.flushes_subnormals else ():
         if not function.is_declaration:

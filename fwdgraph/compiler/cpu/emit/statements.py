@@ -1,47 +1,21 @@
-"""The code of a plan's statements. Each of these functions says whether it failed.
-
-    body(given_buffers, sizes, scratch, team)
-    piece(arguments, number, local_memory)        one piece of a `Parallel`
-
-A team is null, or else starts with a function that runs pieces: see runtime/pool_code.py.
-"""
+"""The code of a plan's statements: `body(given_buffers, sizes, scratch, team)` says whether one failed."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import count, groupby
-from typing import Any, NamedTuple
+from itertools import batched, groupby
+from typing import Any
 
-from fwdgraph.compiler.cpu.emit.cursor import size_of
-from fwdgraph.compiler.cpu.emit.sizes import Sizes, full_tile, names_in
-from fwdgraph.compiler.cpu.emit.values import BYTE, INT32, POINTER, Code, Index, Value, divided
+from fwdgraph.compiler.cpu.emit.scope import Scope, internal_function, laid_out
+from fwdgraph.compiler.cpu.emit.sharing import FIRST_ROW, STOP_ROW, emit_parallel, emit_shared_tiles
+from fwdgraph.compiler.cpu.emit.sizes import full_tile, names_in
+from fwdgraph.compiler.cpu.emit.values import BYTE, INT32, POINTER, Code, Index, Value
 from fwdgraph.compiler.kernels import Kernel, can_fail, flops_of
-from fwdgraph.compiler.plan import (
-    ALIGNMENT,
-    FULL_TILE,
-    Address,
-    Call,
-    Check,
-    For,
-    If,
-    Parallel,
-    Plan,
-    Role,
-    Statement,
-    While,
-)
+from fwdgraph.compiler.plan import FULL_TILE, Call, Check, For, If, Parallel, Plan, Statement, While, leaves
 from fwdgraph.compiler.schedules import Schedule
 from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
 from fwdgraph.ir.sizes import Size, evaluate
 
 _CALLS_PER_FUNCTION = 100  # LLVM takes more than linear time over a long function
-
-
-def internal_function(module: Any, name: str, parameters: list[Any]) -> Code:
-    """A function that says whether it failed."""
-    code = Code(module, name, BOOL, parameters)
-    code.function.linkage = "internal"
-    code.function.attributes.add("noinline")
-    return code
 
 
 def nanoseconds(code: Code) -> Value:
@@ -51,167 +25,95 @@ def nanoseconds(code: Code) -> Value:
     return now.load(INT64)
 
 
-class _Scope(NamedTuple):
-    """What the statements in one function can reach."""
-
-    given: Value  # a table of addresses, as is `scratch`
-    scratch: Value
-    sizes: Sizes
-    local: Sequence[Value] = ()
-
-    def knowing(self, sizes: Sizes) -> _Scope:
-        return self._replace(sizes={**self.sizes, **sizes})
-
-
-def _laid_out(start: Value, buffers: Sequence[Size], sizes: Sizes) -> Iterator[Value]:
-    address = start.at(-start.as_number() & (ALIGNMENT - 1))
-    for size in buffers:
-        yield address
-        address = address.at((size_of(size, sizes) + (ALIGNMENT - 1)) & -ALIGNMENT)
-
-
 class Statements:
     """With `timed`, each call adds its nanoseconds and its FLOPs to a pair of words in the array "timings"."""
 
-    def __init__(
-        self, module: Any, plan: Plan, kernel_names: Mapping[tuple[Kernel, Schedule], str], timed: bool
-    ) -> None:
-        self._module, self._plan, self._kernel_names, self._timed = module, plan, kernel_names, timed
-        self._places = {buffer: at for at, buffer in enumerate(plan.given_buffers)}
-        self._code = internal_function(module, "body", [POINTER] * 4)
-        self._failure, self._call_numbers = self._code.constant(True, BOOL), count()
+    def __init__(self, plan: Plan, kernel_names: Mapping[tuple[Kernel, Schedule], str], timed: bool) -> None:
+        self._plan, self._kernel_names = plan, kernel_names
+        self._timed = {id(call): number for number, call in enumerate(leaves(plan.body)) if timed}
 
-    def emit(self) -> None:
-        code, plan = self._code, self._plan
-        given, size_array, scratch, _ = code.arguments
+    def emit(self, module: Any) -> None:
+        code, plan = internal_function(module, "body", [POINTER] * 4), self._plan
+        given, size_array, scratch, team = code.arguments
         given_sizes = {name: size_array.at(at, INT64).load(INT64) for at, name in enumerate(plan.sizes)}
         sizes = {**given_sizes, FULL_TILE: full_tile(plan, code, given_sizes)}
-        buffers = code.array_of(list(_laid_out(scratch, plan.scratch, sizes)), POINTER)
-        self._statements(plan.body, _Scope(given, buffers, sizes))
+        buffers = code.array_of(list(laid_out(scratch, plan.scratch, sizes)), POINTER)
+        self._statements(plan.body, Scope(code, plan, team, given, buffers, sizes))
         code.finish(code.constant(False, BOOL))
 
-    def _statements(self, statements: Sequence[Statement], scope: _Scope) -> None:
+    def _statements(self, statements: Sequence[Statement], scope: Scope) -> None:
         for are_calls, run in groupby(statements, lambda statement: isinstance(statement, Call)):
             members: list[Any] = list(run)
-            if are_calls:
-                for start in range(0, len(members), _CALLS_PER_FUNCTION):
-                    self._calls(members[start : start + _CALLS_PER_FUNCTION], scope)
-            else:
-                for statement in members:
-                    self._control(statement, scope)
+            for calls in batched(members, _CALLS_PER_FUNCTION, strict=False) if are_calls else ():
+                with scope.new_function("calls") as inner:
+                    self._calls(calls, inner)
+                scope.call(inner.code)
+            for statement in () if are_calls else members:
+                self._control(statement, scope)
 
-    def _check(self, margin: Size, sizes: Sizes) -> None:
-        largest = evaluate(  # a size that wrapped around could pass for one that fits
-            margin,
-            lambda name: sizes[name].to(FLOAT64),
-            lambda number: self._code.constant(abs(number), FLOAT64),
-            lambda numerator, divisor: numerator + divisor,
-        )
-        self._code.return_unless(largest < 2.0**63, self._failure)
-        self._code.return_unless(self._code.index(size_of(margin, sizes)) >= 0, self._failure)
-
-    def _control(self, statement: Statement, scope: _Scope) -> None:
-        code = self._code
+    def _control(self, statement: Statement, scope: Scope) -> None:
+        code = scope.code
         match statement:
             case Check(margins):
                 for margin in margins:
-                    self._check(margin, scope.sizes)
-            case For(extent, step, start, length, body):
-                stop, stride = size_of(extent, scope.sizes), size_of(step, scope.sizes)
-                for first in code.range(0, stop, stride):
-                    part = {length: code.index(code.smaller(stop - first, stride))} if length else {}
-                    self._statements(body, scope.knowing({start: code.index(first), **part}))
+                    _check(margin, scope)
+            case For(sharing=None):
+                self._steps(statement, 0, scope.size(statement.extent), scope)
+            case For(extent=rows, sharing=sharing) if sharing:
+                with scope.knowing({FIRST_ROW: 0, STOP_ROW: 0}).new_function("tiles") as tiles:
+                    self._steps(statement, tiles.sizes[FIRST_ROW], tiles.sizes[STOP_ROW], tiles)
+                with scope.new_function("shared_tiles") as inner:
+                    emit_shared_tiles(sharing, inner.size(rows), tiles.code, inner, self._calls)
+                scope.call(inner.code)
             case If(flag, expected, body):
-                with code.when(self._flag(flag, scope).equals(expected)):
+                with code.when(scope.pointer(flag).load(BYTE).to(BOOL).equals(expected)):
                     self._statements(body, scope)
             case While(flag, patience, body):
-                for steps in code.count_while(lambda: self._flag(flag, scope)):
+                for steps in code.count_while(lambda: scope.pointer(flag).load(BYTE).to(BOOL)):
                     self._statements(body, scope)
                     with code.when(((steps + 1) & patience - 1).equals(0), likely=False):
-                        code.return_unless(~code.call("interrupted", BOOL), self._failure)
+                        scope.fail_if(code.call("interrupted", BOOL))
             case Parallel():
-                self._in_function(scope, lambda inner, own: self._parallel(statement, inner, own))
+                with scope.new_function("parallel") as inner:
+                    emit_parallel(statement, inner, self._calls)
+                scope.call(inner.code)
 
-    def _flag(self, address: Address, scope: _Scope) -> Value:
-        return self._pointer(address, scope).load(BYTE).to(BOOL)
+    def _steps(self, loop: For, first: Index, stop: Value, scope: Scope) -> None:
+        step = scope.size(loop.step)
+        for start in scope.code.range(first, stop, step):
+            part = {loop.length: scope.code.smaller(stop - start, step)} if loop.length else {}
+            self._statements(loop.body, scope.knowing({loop.start: start, **part}))
 
-    def _pointer(self, address: Address, scope: _Scope) -> Value:
-        buffer, offset = address
-        if buffer.role is Role.LOCAL:
-            start = scope.local[buffer.number]
-        elif buffer.role is Role.SCRATCH:
-            start = scope.scratch.at(buffer.number, POINTER).load(POINTER)
-        else:
-            start = scope.given.at(self._places[buffer], POINTER).load(POINTER)
-        return start.at(size_of(offset, scope.sizes))
-
-    def _in_function(self, scope: _Scope, write: Any) -> None:
-        """Call a new function, whose code comes from `write(code, scope)`. Its first argument is the team."""
-        name = self._module.get_unique_name("part")
-        code = internal_function(self._module, name, [POINTER] * 3 + [INT64] * len(scope.sizes))
-        _, given, scratch, *sizes = code.arguments
-        write(code, _Scope(given, scratch, dict(zip(scope.sizes, sizes))))
-        code.finish(code.constant(False, BOOL))
-        team = self._code.arguments[-1]
-        failed = self._code.call(name, BOOL, team, scope.given, scope.scratch, *scope.sizes.values())
-        self._code.return_unless(~failed, self._failure)
-
-    def _calls(self, calls: Sequence[Call], scope: _Scope) -> None:
-        self._in_function(scope, lambda code, own: self._call_each(calls, code, own))
-
-    def _call_each(self, calls: Sequence[Call], code: Code, scope: _Scope) -> None:
-        for kernel, schedule, addresses in calls:
-            pointers = [self._pointer(address, scope) for address in addresses]
-            needed = (scope.sizes[each] for each in names_in(kernel))
-            with self._timing(kernel, code, scope.sizes):
-                failed = code.call(self._kernel_names[kernel, schedule], BOOL, *pointers, *needed)
-            if can_fail(kernel):
-                code.return_unless(~failed, failed)
+    def _calls(self, calls: Sequence[Call], scope: Scope) -> None:
+        for call in calls:
+            pointers = list(map(scope.pointer, call.addresses))
+            sizes = (scope.sizes[name] for name in names_in(call.kernel))
+            with self._timing(call, scope):
+                failed = scope.code.call(
+                    self._kernel_names[call.kernel, call.schedule], BOOL, *pointers, *sizes
+                )
+            if can_fail(call.kernel):
+                scope.fail_if(failed)
 
     @contextmanager
-    def _timing(self, kernel: Kernel, code: Code, sizes: Sizes) -> Iterator[None]:
-        if not self._timed:
+    def _timing(self, call: Call, scope: Scope) -> Iterator[None]:
+        if id(call) not in self._timed:
             yield
             return
-        start, first = nanoseconds(code), 2 * next(self._call_numbers)
+        start = nanoseconds(scope.code)
         yield
-        for at, amount in enumerate([nanoseconds(code) - start, size_of(flops_of(kernel), sizes)], first):
-            word = code.data("timings").at(at, INT64)
+        amounts = nanoseconds(scope.code) - start, scope.size(flops_of(call.kernel))
+        for at, amount in enumerate(amounts, 2 * self._timed[id(call)]):
+            word = scope.code.data("timings").at(at, INT64)
             word.store(word.load(INT64) + amount)
 
-    def _parallel(self, parallel: Parallel, code: Code, scope: _Scope) -> None:
-        piece, team = self._piece(parallel, list(scope.sizes)), code.arguments[0]
-        arguments = code.array_of([scope.given, scope.scratch, *scope.sizes.values()], INT64)
-        pieces = code.index(1)
-        for cut in parallel.cuts:
-            pieces = pieces * _part_count(cut.extent, cut.step, scope.sizes)
-        local = scope.scratch.at(len(self._plan.scratch) - 1, POINTER).load(POINTER)
-        with code.when(~team.equals(None) & (pieces > 1)):
-            local_bytes = code.index(size_of(parallel.local_bytes, scope.sizes))
-            share = team.load(POINTER)
-            code.finish(share.call_address(BOOL, team, piece.address, arguments, pieces, local, local_bytes))
-        for number in code.range(0, pieces):
-            code.return_unless(~code.call(piece.function.name, BOOL, arguments, number, local), self._failure)
 
-    def _piece(self, parallel: Parallel, names: list[Any]) -> Code:
-        code = internal_function(
-            self._module, self._module.get_unique_name("piece"), [POINTER, INT64, POINTER]
-        )
-        arguments, number, local = code.arguments
-        given, scratch = (arguments.at(at, INT64).load(POINTER) for at in range(2))
-        sizes = {name: arguments.at(at, INT64).load(INT64) for at, name in enumerate(names, 2)}
-        for extent, step, start, length in reversed(parallel.cuts):
-            parts = _part_count(extent, step, sizes)
-            outer = code.index(divided(number, parts))
-            sizes[start], number = (number - outer * parts) * step, outer
-            if not isinstance(length, int):
-                sizes[length] = code.index(code.smaller(size_of(extent, sizes) - sizes[start], step))
-        self._call_each(
-            parallel.body, code, _Scope(given, scratch, sizes, list(_laid_out(local, parallel.local, sizes)))
-        )
-        code.finish(code.constant(False, BOOL))
-        return code
-
-
-def _part_count(extent: Size, step: int, sizes: Sizes) -> Index:
-    return divided(size_of(extent, sizes) + (step - 1), step)
+def _check(margin: Size, scope: Scope) -> None:
+    largest = evaluate(  # a size that wrapped around could pass for one that fits
+        margin,
+        lambda name: scope.sizes[name].to(FLOAT64),
+        lambda number: scope.code.constant(abs(number), FLOAT64),
+        lambda numerator, divisor: numerator + divisor,
+    )
+    scope.fail_if(~(largest < 2.0**63))
+    scope.fail_if(scope.size(margin) < 0)
