@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fwdgraph as fg
+from fwdgraph.compiler.runtime.peak import peak_gflops
 from fwdgraph.inspect.numbers import number, statistics
 
 X = np.random.default_rng(0).normal(size=(200, 6))
@@ -69,6 +70,18 @@ def test_a_profile_has_every_node():
     assert [name for name, time in profile.seconds.items() if time == 0] == ["x", "W1", "b1", "W2", "b2"]
     assert (profile.flops["matmul_1"], profile.bytes["Z1"]) == (2 * 200 * 6 * 100, 200 * 100 * 4)
     assert cells(repr(profile), "matmul_1")[-2:] == ["240,000", "80,000"]
+
+
+def test_a_profile_times_each_compiled_kernel():
+    profile = fg.mlp([300, 2048, 2], activation="tanh", output="linear").profile(np.ones((130, 300)))
+    products = [kernel for kernel in profile.kernels if kernel.kind == "matmul"]
+    assert [kernel.nodes for kernel in products] == ["matmul_1, A1", "matmul_2, A2"]
+    assert [kernel.flops for kernel in products] == [2 * 130 * 300 * 2048, 2 * 130 * 2048 * 2]
+    assert [kernel.is_shared for kernel in products] == [True, False]
+    assert products[0].share_of_peak == pytest.approx(
+        products[0].flops / products[0].seconds / 1e9 / peak_gflops()
+    )
+    assert "matmul (batch, 2048)" in repr(profile)
 
 
 def test_raw_mnist_pixels_saturate_the_first_layer(data_dir):

@@ -70,7 +70,8 @@ def test_only_a_wrong_result_of_ours_fails_the_command(culprit, status, monkeypa
     monkeypatch.setattr(forward, "cases", lambda threads, data: [Case("double", lambda: job)])
     monkeypatch.setattr("benchmarks.machine.peak_gflops", lambda: 100)
     assert command.main(["--out", str(tmp_path)]) == status
-    assert "the result is wrong by 1" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "the result is wrong by 1" in printed and "no_such_runtime is not installed" in printed
 
 
 def test_missing_data_is_reported_case_by_case(tmp_path):

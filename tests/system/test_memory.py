@@ -15,6 +15,7 @@ import pytest
 from case_format import FLOATS, WIDTHS, assert_outputs, example
 from free_size_cases import LIKE_NUMPY, LIKE_PYTORCH, graph_of, normal
 from loop_cases import LOOPS, SMOOTH, backwards, loop_graph, nested, while_in_scan
+from low_thresholds import low_thresholds
 from numpy.testing import assert_allclose, assert_array_equal
 from op_cases import FAMILIES
 from processes import FULL_SIZE, cap_memory, in_new_process, linux_only, memory_in_use, scaled
@@ -128,6 +129,23 @@ def test_no_free_size_leads_past_an_array(target, monkeypatch):
 def test_no_kernel_reads_or_writes_past_an_array(check, target, monkeypatch):
     monkeypatch.setenv("PYTHONMALLOC", "malloc_debug")
     in_new_process(check, target)
+
+
+def guard_pieces():
+    """A convolution of each kind, and attention, with every array cut up and stored in place."""
+    y = fg.input("x", ("batch", 16, "height", "width"))
+    for filters, groups in ((17, 1), (17, 17), (16, 1), (8, 2)):
+        y = fg.relu(fg.conv2d(y, normal(filters, y.shape[1] // groups, 3, 3) / 9, padding=1, groups=groups))
+    tokens = fg.reshape(fg.max_pool2d(y, 3, 1, 1), ("batch", 8, -1)).transpose(0, 2, 1)
+    graph = fg.Graph(fg.attention(tokens, tokens, tokens))
+    arrays = (normal(rows, 16, *sides) for rows, *sides in ((1, 1, 1), (1, 2, 19), (3, 7, 6)))
+    with low_thresholds():
+        run_between_guards(graph, "host", [([x], graph.forward(x).outputs) for x in arrays])
+
+
+def test_no_piece_leads_past_an_array(monkeypatch):
+    monkeypatch.setenv("PYTHONMALLOC", "malloc_debug")
+    in_new_process(guard_pieces)
 
 
 def reach_far():

@@ -175,8 +175,9 @@ class _Attempt:
         for slot in range(len(OWN_BUFFERS)):
             _word(self.buffers, slot).store(_word(self.context, slot).load(POINTER))
         succeeded = self._run(work)
-        if has_open_loops(code.module) or plan.shared_work:  # Ctrl-C may have ended it
-            self._give_up_unless(code.call("PyErr_Occurred", POINTER).equals(None), self.null)
+        if has_open_loops(code.module) or plan.shared_work:
+            with code.when(~succeeded, likely=False):  # Ctrl-C may have ended it
+                self._give_up_unless(code.call("PyErr_Occurred", POINTER).equals(None), self.null)
         self._give_up_unless(succeeded, self.none)
         result = self._step_taken() if plan.stateful else self._returned()
         for at in range(len(self.carried)):  # the list takes over each reference

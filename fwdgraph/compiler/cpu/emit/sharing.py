@@ -92,11 +92,11 @@ def emit_parallel(parallel: Parallel, scope: Scope, emit_calls: EmitCalls) -> No
     for cut in parallel.cuts:
         count = count * _part_count(cut, scope)
     local = scope.pointer(Address(parallel.memory, 0))
-    is_shared = ~scope.team.equals(None) & (scope.size(parallel.work) > _WORK_WORTH_A_HANDOVER)
+    is_shared = is_large = ~scope.team.equals(None) & (scope.size(parallel.work) > _WORK_WORTH_A_HANDOVER)
     if parallel.can_stay_whole:
         is_shared &= _threads(scope) > 1
-    with code.when(is_shared):
-        _share(scope, inner.code, count, local, scope.size(parallel.local_bytes))
+    with code.when(is_large):  # with no pieces, the pool only looks for Ctrl-C
+        _share(scope, inner.code, is_shared.choose(count, 0), local, scope.size(parallel.local_bytes))
     with code.when(~is_shared):
         if parallel.can_stay_whole:
             (cut,) = parallel.cuts
