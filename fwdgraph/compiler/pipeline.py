@@ -218,6 +218,6 @@ def _shared_work(statement: Any, addressed: Statement) -> Size:
 
 def _work_or_writes(statement: Launch | Parallel) -> Size:
     """Writing counts too, so that a call whose sizes would overflow is refused even if it sums nothing."""
-    written = (x.views[store.operand].base.size for x in leaves([statement]) for store in x.kernel.stores)
+    written = (node.size for launch in leaves([statement]) for node in launch.written)
     work = statement.work if isinstance(statement, Parallel) else work_of(statement.kernel)
     return total(map(upper_bound, [work, *written]))

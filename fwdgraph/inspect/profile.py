@@ -27,7 +27,7 @@ _SLOWEST_SHOWN = 20
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile:
-    """Three figures for every node, by name and in the graph's order. Its text lists the slowest nodes and kernels."""
+    """Three figures for every node, by name, and the compiled kernels. Its text lists the slowest of both."""
 
     graph: Graph
     seconds: dict[str, float]  # the best of several passes; 0 for a feed, a weight or a constant

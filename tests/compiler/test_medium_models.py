@@ -91,8 +91,8 @@ def test_a_mobile_block(target, is_free):
     )
 
 
-def self_attention(length):
-    x = fg.input("x", ("batch", 2, length, 64))
+def self_attention(length, heads=2):
+    x = fg.input("x", ("batch", heads, length, 64))
     return fg.Graph(fg.attention(x * 0.5, fg.tanh(x), x + 1))
 
 
@@ -104,10 +104,11 @@ def test_attention_of_any_length(target):
         assert_close(predict(x), softmax(x / 16 @ np.tanh(x).swapaxes(2, 3), -1) @ (x + 1))
 
 
-@pytest.mark.parametrize("length", [4096, "length"])
-def test_attention_never_stores_the_square_of_scores(length):
-    plan = make_program(self_attention(length), TARGETS["avx2"]).plan
-    assert resolve(plan.scratch_bytes, {FULL_TILE: 1, "length": 4096}) < 4096 * 4096
+@pytest.mark.parametrize("length", [16384, "length"])
+@pytest.mark.parametrize("heads", [1, 16])
+def test_attention_never_stores_the_square_of_scores(length, heads):
+    plan = make_program(self_attention(length, heads), TARGETS["avx2"]).plan
+    assert resolve(plan.scratch_bytes, {FULL_TILE: 1, "length": 16384}) < 4 * 16384**2 / 2
 
 
 def test_rows_that_are_merged_with_time_first_are_tiled_rightly():

@@ -1,4 +1,4 @@
-"""The compiler keeps its measures for large arrays away from small ones. With these thresholds it does not."""
+"""With these thresholds, the compiler treats small arrays as it does large ones."""
 
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
@@ -15,6 +15,7 @@ THRESHOLDS = {
     "passes.share_tiles": {"_LEAST_ROWS": 1, "_LEAST_WORK": 1},
     "cpu.schedule_tiles": {"_MOST_ROWS": 2, "_ROWS_FOR_NEAR_WEIGHTS": 1},
     "passes.layout": {"_FEWEST_CHANNELS": 2},
+    "passes.partition": {"_LARGE_ARRAY": 0},
     "passes.parts": {"_FEWEST_WITH_BORDERS": 0},
     "passes.placement": {"_SHORTEST_RUN": 1},
     "passes.rewrite_matmul": {"_CLASHING_BYTES": 4, "_FEWEST_USES": 0},

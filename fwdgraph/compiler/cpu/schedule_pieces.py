@@ -11,13 +11,13 @@ from fwdgraph.compiler.plan import TILE_ROWS
 from fwdgraph.compiler.schedules import GemmSchedule
 from fwdgraph.compiler.target import Target
 from fwdgraph.ir.shapes import Shape
-from fwdgraph.ir.sizes import Name, Size, evaluate, product
+from fwdgraph.ir.sizes import Name, Size, evaluate, free_names, product, terms_of
 
 _LEAST_WORK = 100_000  # a microsecond or two, beside which handing out a piece costs little
 _LIKELY_LENGTH = 256  # of a sequence, or of an image's side
 LIKELY_ROWS = 64  # in a training step, or in a batch of one tile
 _ENOUGH_PIECES, _MOST_PIECES = 16, 64
-# Each piece reads the weights again. So many rows make up for that, if they come from beyond the cache or not.
+# Each piece reads the weights again. So many rows make up for that, from beyond the cache or from within it.
 _ROWS_FOR_FAR_WEIGHTS, _ROWS_FOR_NEAR_WEIGHTS = 24, 12
 _ROWS_IN_A_BLOCK, _ELEMENTS_IN_A_LINE, _ELEMENTS_IN_A_STEP = 6, 16, 32
 
@@ -50,13 +50,15 @@ class Sizing:
         return math.ceil(self.likely(product(pieces.grid)) / pieces.step)
 
     def together(self, kernels: Sequence[Kernel], grid: Shape) -> Pieces | None:
-        """Pieces that go through all these kernels, unless they would be too few, or too large for the cache."""
-        units = [piece_of(kernel, grid).kernel for kernel in kernels]
-        largest = max(map(self._bytes_written, units))
-        pieces = self._pieces(kernels, grid, _MOST_PIECES, self.target.usable_l2 / 4 / largest)
-        count = self.count(pieces)
-        fits = largest * self.likely(product(grid)) / count <= self.target.usable_l2
-        return pieces if fits and count >= min(_ENOUGH_PIECES, self.work(kernels) / _LEAST_WORK / 4) else None
+        """Pieces that go through all these kernels, unless they would be too few or too large."""
+        unit_bytes = max(map(self.likely, _bytes_in_a_unit(kernels, grid)))
+        pieces = self._pieces(kernels, grid, _MOST_PIECES, self.target.usable_l2 / 4 / unit_bytes)
+        sizes = _bytes_in_a_unit(kernels, pieces.grid)
+        grows_slowly = all(len(monomial) <= 1 for size in sizes for monomial in terms_of(size))
+        fits = pieces.step > 1 or max(map(self.likely, sizes)) <= self.target.usable_l2
+        enough = _ENOUGH_PIECES / (2 if set(free_names(grid)) - {TILE_ROWS} else 1)  # a length may be greater
+        are_enough = self.count(pieces) >= min(enough, self.work(kernels) / _LEAST_WORK / 4)
+        return pieces if grows_slowly and fits and are_enough else None
 
     def alone(self, kernel: Kernel, schedule: object) -> Pieces:
         """A GEMM is cut along its columns first if that parts its weights, and else only if it lacks rows."""
@@ -86,7 +88,7 @@ class Sizing:
     def _pieces(
         self, kernels: Sequence[Kernel], grid: Shape, most: float, fitting: float = math.inf
     ) -> Pieces:
-        """About `most` pieces, or more if only `fitting` units fit the cache, and fewer if they would be slow."""
+        """About `most` pieces: more if only `fitting` units fit the cache, and fewer if those are slow."""
         grid, least_units = _keeping_cache_lines_whole(kernels, grid)
         units = self.likely(product(grid))
         is_far = self._weight_bytes(kernels) > self.target.usable_l2
@@ -114,14 +116,15 @@ class Sizing:
         gemms = (kernel for kernel in kernels if isinstance(kernel, Gemm))
         return sum(x.operands[B].dtype.itemsize * self.likely(product(x.extents[COLUMNS:])) for x in gemms)
 
-    def _bytes_written(self, kernel: Kernel) -> float:
-        def written(operand: int) -> float:
-            dtype, strides, _ = kernel.operands[operand]
-            return dtype.itemsize * self.likely(
-                product(n for n, step in zip(kernel.extents, strides) if step != 0)
-            )
 
-        return max(written(store.operand) for store in kernel.stores)
+def _bytes_in_a_unit(kernels: Sequence[Kernel], grid: Shape) -> list[Size]:
+    """Of each array that the kernels write."""
+    units = (piece_of(kernel, grid).kernel for kernel in kernels)
+    stored = ((unit.extents, unit.operands[store.operand]) for unit in units for store in unit.stores)
+    return [
+        x.dtype.itemsize * product(n for n, step in zip(extents, x.strides) if step != 0)
+        for extents, x in stored
+    ]
 
 
 def _columns_in_a_piece(columns: float, parts: float, schedule: GemmSchedule) -> int:
@@ -132,7 +135,7 @@ def _columns_in_a_piece(columns: float, parts: float, schedule: GemmSchedule) ->
 
 
 def _keeping_cache_lines_whole(kernels: Sequence[Kernel], grid: Shape) -> tuple[Shape, float]:
-    """The grid up to the first axis along which a loop takes short steps, and the units that then fill a line."""
+    """The grid up to the first axis with short steps, and the units along that which fill a line."""
     loops = [(kernel, piece_of(kernel, grid).moves) for kernel in kernels if isinstance(kernel, Loop)]
     for at in range(len(grid)):
         moves = [

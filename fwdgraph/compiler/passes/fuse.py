@@ -49,7 +49,7 @@ def _loop_shape(node: Node) -> Shape:
 
 
 def _sum_and_epilogue(group: FusionGroup) -> list[Node]:
-    """A matmul, or the sum of a depthwise convolution, and the nodes after it. Other groups take no epilogue."""
+    """A matmul or a depthwise convolution's sum, and the nodes after it. Others take no epilogue."""
     if group.nodes[0].kind is Kind.MATMUL:
         return [] if group.nodes[0].attrs.get("is_bare") else group.nodes
     is_depthwise = [node.op for node in group.nodes[:2]] == [

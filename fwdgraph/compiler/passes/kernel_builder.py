@@ -1,7 +1,8 @@
 """Putting one kernel together: its operands, its instructions and its stores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -31,6 +32,10 @@ class Launch:
     group: FusionGroup
     only_fills: bool = False  # it writes what the group's result starts from
     shifts: Shape = ()  # in a piece, the elements by which each operand has moved on
+
+    @cached_property
+    def written(self) -> Collection[Node]:
+        return dict.fromkeys(self.views[store.operand].base for store in self.kernel.stores)
 
 
 class Storage:

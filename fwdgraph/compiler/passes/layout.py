@@ -1,7 +1,7 @@
 """Images stay channels last from one convolution to the next.
 
-A layer gives its result as a transposed view with the channels first. An op that would write such a view out in
-that order works on the channels-last array instead, and its result is transposed in turn.
+A layer gives its result as a transposed view with the channels first. An op that would write such a view out
+in that order works on the channels-last array instead, and its result is transposed in turn.
 """
 
 from dataclasses import replace

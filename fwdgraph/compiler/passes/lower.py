@@ -47,7 +47,7 @@ def _statements(groups: Sequence[FusionGroup], storage: Storage) -> tuple[Any, .
 
 
 def _writes_anything(launch: Launch) -> bool:
-    return any(0 not in launch.views[store.operand].base.shape for store in launch.kernel.stores)
+    return any(0 not in node.shape for node in launch.written)
 
 
 def _launches(group: FusionGroup, storage: Storage) -> Iterator[Launch]:

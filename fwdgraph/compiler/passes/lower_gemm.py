@@ -44,7 +44,7 @@ def lower_gemm(group: FusionGroup, storage: Storage) -> Iterator[Launch]:
 
 
 def _with_rows_last(extents: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape], int]:
-    """The leading axes, merged. Those along which the same B serves are the rows, and their count is given."""
+    """The leading axes, merged. Those that share one B are the rows, and their count comes last."""
     merged, steps = merged_axes(extents[:-2], [each[:-2] for each in strides])
     if 0 not in steps[B]:  # each B meets one row
         merged, steps = [*merged, 1], [[*each, 0] for each in steps]

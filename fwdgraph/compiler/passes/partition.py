@@ -1,7 +1,7 @@
 """Finding kernels that can run in pieces, which threads share.
 
-Where several kernels in a row allow it, each piece goes through them all. What lies between them is then only as
-large as a piece, and stays in cache: attention never stores its square of scores.
+Where several kernels in a row allow it, each piece goes through them all. What lies between them is then
+only as large as a piece, and stays in cache: attention never stores its square of scores.
 """
 
 from collections import Counter
@@ -27,6 +27,7 @@ from fwdgraph.ir.node import Node
 from fwdgraph.ir.sizes import Name, Size, product, quotient, total
 
 _MOST_KERNELS = 32  # that one piece goes through
+_LARGE_ARRAY = 65536  # elements
 _FIRST_COLUMN, _COLUMN_COUNT = Name("\0first column"), Name("\0columns")
 
 
@@ -51,7 +52,7 @@ class Partition:
         # The copies of a loop's carries reach its slots under another name, so they stay apart.
         for are_launches, run in groupby(tree, lambda x: isinstance(x, Launch) and not x.group.inside):
             if are_launches:
-                yield from self._runs(list(run))
+                yield from self._runs(self._small_ones_first(list(run)))
                 continue
             for each in run:
                 yield (
@@ -59,6 +60,19 @@ class Partition:
                     if isinstance(each, Block)
                     else each
                 )
+
+    def _small_ones_first(self, launches: list[Launch]) -> list[Launch]:
+        """One that would stand between the kernels of a large array, and needs none of them, goes before them."""
+        order: list[Launch] = []
+        largest = {x: max(self._sizing.likely(view.base.size) for view in x.views) for x in launches}
+        for launch in launches:
+            own, place = max(self._sizing.likely(node.size) for node in launch.written), len(order)
+            for at in reversed(range(len(order))[-_MOST_KERNELS:]):
+                if _depend(order[at], launch):
+                    break
+                place = at if largest[order[at]] >= max(2 * own, _LARGE_ARRAY) else place
+            order.insert(place, launch)
+        return order
 
     def _runs(self, launches: list[Launch]) -> Iterator[Any]:
         works, start = [self._sizing.work([launch.kernel]) for launch in launches], 0
@@ -114,13 +128,17 @@ class Partition:
     def _local_to(self, launches: Sequence[Launch], pieces: Pieces) -> dict[Node, Size]:
         storage, uses, local = self._storage, _uses_in(launches), {}
         for launch in launches:
-            for node in (launch.views[store.operand].base for store in launch.kernel.stores):
+            for node in launch.written:
                 is_temporary = node not in self._homes and node not in storage.slots
                 if is_temporary and uses[node] == self._uses[node] > 1 and not launch.group.inside:
                     unit = quotient(elements_held(node, launch, storage), product(pieces.grid))
                     assert unit is not None
                     local[node] = pieces.step * unit
         return local
+
+
+def _depend(first: Launch, second: Launch) -> bool:
+    return any(view.base in a.written for a, b in ((first, second), (second, first)) for view in b.views)
 
 
 def _uses_in(launches: Sequence[Launch]) -> Counter[Node]:

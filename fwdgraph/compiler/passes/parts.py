@@ -121,7 +121,7 @@ def _are_apart(*walks: tuple[Size, int, Size]) -> bool:
 
 
 def gaps_in(node: Node) -> list[View] | None:
-    """Views of all that no part covers, or None if the whole array is to be filled before they are written."""
+    """Views of all that no part covers, or None if the whole array must be filled first."""
     if node.is_a(concatenate, APPEND):
         return []
     if parts_overlap(node):

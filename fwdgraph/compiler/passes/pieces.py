@@ -1,7 +1,7 @@
 """Cutting kernels into pieces that can run in any order.
 
-A grid is a tuple of sizes, outermost first, into which the outer axes of some kernels factor. Each place in it
-is a unit. A piece is some neighbouring units along the last axis.
+A grid is a tuple of sizes, outermost first, into which the outer axes of some kernels factor. Each place in
+it is a unit. A piece is some neighbouring units along the last axis.
 """
 
 import math
@@ -66,15 +66,15 @@ def elements_held(node: Node, launch: Launch, storage: Storage) -> Size:
 def independent_grid(launches: Sequence[Launch], grid: Shape, storage: Storage) -> Shape:
     """As much of the grid as keeps what a unit writes away from all other units.
 
-    That holds where each kernel walks an array in as many equal parts as there are units. No kernel leaves its
-    array in the first unit or the last, so it cannot leave its part in any.
+    That holds where each kernel walks an array in as many equal parts as there are units. No kernel leaves
+    its array in the first unit or the last, so it cannot leave its part in any.
     """
     users: dict[Node, list[tuple[Launch, int]]] = defaultdict(list)
     for launch in launches:
         for operand, view in enumerate(launch.views):
             users[view.base].append((launch, operand))
     moves = {launch: piece_of(launch.kernel, grid).moves for launch in launches}
-    for node in {launch.views[store.operand].base for launch in launches for store in launch.kernel.stores}:
+    for node in {node for launch in launches for node in launch.written}:
         for launch, operand in users[node] if len(users[node]) > 1 else ():
             whole = elements_held(node, launch, storage)
             for at in range(len(grid)):

@@ -25,7 +25,7 @@ class Placement:
         self._visit(groups)
 
     def loop_shape(self, group: FusionGroup) -> Shape:
-        """The group's shape, with its axes split where windows or a place are not evenly spaced along them."""
+        """The group's shape, with an axis split where windows or a place are not evenly spaced."""
         first = group.nodes[0]
         if first.kind is Kind.MATMUL and (windows := first.inputs[0]).is_a(IM2COL):
             return *windows.inputs[0].shape[: windows.attrs["row_axes"]], first.shape[-1]

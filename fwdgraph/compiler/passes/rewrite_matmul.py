@@ -125,7 +125,7 @@ def _is_reused(node: Node, views: Views) -> bool:
 
 
 def _in_panels(b: Node, width: int) -> Node:
-    """A copy of `b` that lies as packed weights do. A free number of columns is first padded to whole panels."""
+    """A copy of `b` that lies as packed weights do. A free number of columns is padded first."""
     *outer, depth, columns = b.shape
     count, whole = (columns + width - 1) // width, b
     if count * width != columns:
@@ -136,7 +136,7 @@ def _in_panels(b: Node, width: int) -> Node:
 
 
 def _is_softmax(node: Node) -> bool:
-    """Along the last axis. Its powers are at most 1, so their product overflows little sooner than its own."""
+    """Along the last axis. Its powers are at most 1, so they are safe to multiply before dividing."""
     if not node.is_a(divide):
         return False
     powers, total = node.inputs

@@ -48,12 +48,14 @@ def with_shared_tiles(
         if not (isinstance(addressed, For) and loop.start == TILE_START):
             continue
         launches = list(leaves(loop.body))
-        written = dict.fromkeys(
-            storage.holder(x.views[store.operand].base) for x in launches for store in x.kernel.stores
-        )
+        written = dict.fromkeys(storage.holder(node) for launch in launches for node in launch.written)
         sums = [node for node in written if node in storage.tiling.accumulated]
         if not _can_be_shared(
-            loop, [node for node in written if node not in sums], sums, allocation, storage
+            loop,
+            [node for node in written if node not in storage.tiling.accumulated],
+            sums,
+            allocation,
+            storage,
         ):
             continue
         copies, layout = Buffer(Role.SCRATCH, len(scratch)), Layout(sums)

@@ -12,7 +12,7 @@ from fwdgraph.ir.sizes import Size, product, quotient
 IM2COL = replace(OPS["reshape"], name="im2col", compute=None, gradient=None)
 """A reshape to a matrix that strides cannot express. Its view keeps the old axes, for a GEMM to walk."""
 PANELS = Op("panels", Kind.MOVEMENT, rows=lambda node, position, axis, rows: axis + (axis < -3), is_view=True)
-"""An array of (panels, depth, width) as one matrix. Its view is of the first panel, and a GEMM finds the others."""
+"""An array of (panels, depth, width) as one matrix. Its view has the strides within a panel."""
 
 
 def compact_strides(shape: Shape) -> Shape:

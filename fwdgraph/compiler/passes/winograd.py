@@ -5,9 +5,9 @@ Along one axis, four pixels d and three taps g give two results:
     m = (d0 - d2, d1 + d2, d2 - d1, d1 - d3) * (g0, (g0 + g1 + g2) / 2, (g0 - g1 + g2) / 2, g2)
     y = (m0 + m1 + m2, m1 - m2 - m3)
 
-Summed over the channels, each product is a matmul. Larger tiles would save more, but round several times worse.
-The differences turn an infinity into NaN. So the call fails unless every result is finite, and the caller then runs a
-program without this rule.
+Summed over the channels, each product is a matmul. Larger tiles would save more, but round several times
+worse. The differences turn an infinity into NaN. So the call fails unless every result is finite, and the
+caller then runs a program without this rule.
 """
 
 import math

@@ -48,7 +48,7 @@ def library_for(
 
 
 def c_library_for(plan: Plan, target: Target, weights: Array, timings: Array | None = None) -> engine.Library:
-    """The plan's C functions, tied to weights, and perhaps to room for timings, that the caller keeps alive."""
+    """The plan's C functions, tied to weights and timings that the caller keeps alive."""
     symbols = {**cpython.symbols(), "weights": weights.ctypes.data}
     symbols |= {} if timings is None else {"timings": timings.ctypes.data}
     code = machine_code(_c_source_of, target, plan, timings is not None)

@@ -2,9 +2,9 @@
 
     share(team, piece, arguments, count, local, local_bytes)     runs the pieces, and says whether one failed
 
-Each thread has a seat, and the caller's is the first. A seat gets a run of neighbouring pieces, so that a thread
-meets the same data in layer after layer. One that has finished its own takes those of the others, so the
-caller never waits for a worker that is late.
+Each thread has a seat, and the caller's is the first. A seat gets a run of neighbouring pieces, so that a
+thread meets the same data in layer after layer. One that has finished its own takes those of the others, so
+the caller never waits for a worker that is late.
 """
 
 import enum

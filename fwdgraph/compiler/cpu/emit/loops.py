@@ -6,8 +6,8 @@
             run the instructions, store some, add others to the totals
         store the totals, or run the epilogue on them
 
-One of the axes advances several vectors at a time. A window that slides takes a block of places at once, which
-share its weights and most of its elements.
+One of the axes advances several vectors at a time. A window that slides takes a block of places at once,
+which share its weights and most of its elements.
 """
 
 from collections.abc import Iterator

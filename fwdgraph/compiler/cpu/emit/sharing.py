@@ -1,7 +1,7 @@
 """The code that offers pieces of kernels, or tiles, to other threads.
 
-    piece(words, number, local_memory)                                     runs one of them
-    share(team, piece, words, count, local_memory, local_bytes)            runs them all: see runtime/pool_code.py
+    piece(words, number, local_memory)                             runs one of them
+    share(team, piece, words, count, local_memory, local_bytes)    runs them all: see runtime/pool_code.py
 
 Without a team, as in exported C, they run one after another. The results are the same either way.
 """
@@ -108,7 +108,7 @@ def emit_parallel(parallel: Parallel, scope: Scope, emit_calls: EmitCalls) -> No
 def emit_shared_tiles(
     sharing: TileSharing, rows: Value, tiles: Code, scope: Scope, emit_calls: EmitCalls
 ) -> None:
-    """`tiles` runs those from FIRST_ROW to STOP_ROW. A piece is one tile or, where there are sums, a group."""
+    """`tiles` runs those from FIRST_ROW to STOP_ROW. A piece is a tile or, with sums, a group of them."""
     code, count_name = scope.code, Name("\0pieces")
     scope = scope.knowing({FIRST_ROW: 0, STOP_ROW: rows})
     if sharing.sums:  # the order of the terms must not depend on the threads, so there are always groups

@@ -26,7 +26,7 @@ def nanoseconds(code: Code) -> Value:
 
 
 class Statements:
-    """With `timed`, each call adds its nanoseconds and its FLOPs to a pair of words in the array "timings"."""
+    """With `timed`, each call adds its nanoseconds and its FLOPs to two words of the array "timings"."""
 
     def __init__(self, plan: Plan, kernel_names: Mapping[tuple[Kernel, Schedule], str], timed: bool) -> None:
         self._plan, self._kernel_names = plan, kernel_names
