@@ -42,12 +42,13 @@ def test_a_report_counts_rows_along_the_batch():
     assert time_major().forward(x[:, 0]).first_nonfinite().index == (1, 2)
 
 
-def test_threads_share_a_batch_that_is_not_the_first_axis(monkeypatch):
-    x, shared = RANDOM.normal(size=(9, 5001, 3)), []
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_threads_share_a_batch_that_is_not_the_first_axis(dtype, monkeypatch):
+    x, shared = RANDOM.normal(size=(9, 5001, 3)).astype(dtype), []
     share_rows = function.share_rows
     monkeypatch.setattr(function, "share_rows", lambda *args: shared.append(args) or share_rows(*args))
     results = time_major().compile(threads=3)(x)
-    assert shared
+    assert bool(shared) == (dtype == "float32")  # only a feed that is converted needs Python's threads
     for found, alone in zip(results, time_major().compile(threads=1)(x)):
         assert_array_equal(found, alone)
     assert_allclose(results[2], np.tanh(x @ W).sum(0).T, atol=1e-12)

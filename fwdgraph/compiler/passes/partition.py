@@ -62,7 +62,7 @@ class Partition:
                 )
 
     def _small_ones_first(self, launches: list[Launch]) -> list[Launch]:
-        """One that would stand between the kernels of a large array, and needs none of them, goes before them."""
+        """One that stands between the kernels of a large array, and needs none, goes before them."""
         order: list[Launch] = []
         largest = {x: max(self._sizing.likely(view.base.size) for view in x.views) for x in launches}
         for launch in launches:

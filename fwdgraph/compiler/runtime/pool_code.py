@@ -49,6 +49,8 @@ class Pool(enum.IntEnum):
 class Seat(enum.IntEnum):
     STATE = 0
     LOCK = 1  # held, except to wake the thread
+    LOCAL = 2  # its memory for pieces
+    ROOM = 3  # the bytes of that
     NEXT = 16  # its pieces, up to STOP
     STOP = 17
     SIZE = 32
@@ -132,7 +134,6 @@ def _emit_worker(module: Any, target: Target) -> Code:
     code = Code(module, "worker", None, [INT64])
     (own,) = code.arguments
     state = _seat(code, own, Seat.STATE)
-    local, room = Variable(code.constant(None, POINTER)), Variable(code.index(0))
 
     def patience() -> Value:
         return (_word(code, Pool.CALLS).atomic_load() > 0).choose(_PATIENCE_IN_A_CALL, _PATIENCE_AFTER_IT)
@@ -146,20 +147,14 @@ def _emit_worker(module: Any, target: Target) -> Code:
         with code.when(state.changes(State.IDLE, State.ASLEEP)):
             _sleep(code, own)
         with code.when(state.changes(State.OFFERED, State.WORKING)):
-            needed = _word(code, Pool.LOCAL_BYTES).load(INT64)
-            with code.when(needed > room.get(), likely=False):
-                code.call("PyMem_RawFree", None, local.get())
-                local.set(code.call("PyMem_RawMalloc", POINTER, needed))
-                room.set(local.get().equals(None).choose(0, needed))
-            with code.when(needed <= room.get()):  # without memory, it leaves its pieces to the others
+            # Without memory, it leaves its pieces to the others.
+            with code.when(
+                _word(code, Pool.LOCAL_BYTES).load(INT64) <= _seat(code, own, Seat.ROOM).load(INT64)
+            ):
                 set_float_mode(_word(code, Pool.FLOAT_MODE).load(INT32), target)
-                code.call("take_pieces", None, own, local.get())
+                code.call("take_pieces", None, own, _seat(code, own, Seat.LOCAL).load(POINTER))
             with code.when(state.atomic("xchg", State.IDLE).equals(State.AWAITED)):
                 _wake(code, 0)
-            with code.when(room.get() > _MOST_LOCAL_BYTES_KEPT, likely=False):
-                code.call("PyMem_RawFree", None, local.get())
-                local.set(None)
-                room.set(0)
     code.finish()
     return code
 
@@ -182,6 +177,14 @@ def _emit_add_worker(module: Any, worker: Code) -> None:
     code.finish(~refusal)
 
 
+def _replace_memory(code: Code, seat: Index, size: Index) -> None:
+    """The caller does this. Under tracemalloc, a worker would wait for the GIL that a trainer holds."""
+    local = _seat(code, seat, Seat.LOCAL)
+    code.call("PyMem_RawFree", None, local.load(POINTER))
+    local.store(code.call("PyMem_RawMalloc", POINTER, size))
+    _seat(code, seat, Seat.ROOM).store(local.load(POINTER).equals(None).choose(0, size))
+
+
 def _emit_run_with_helpers(module: Any, target: Target) -> None:
     code = Code(module, "run_with_helpers", BOOL, [INT64, POINTER, POINTER, INT64, POINTER, INT64])
     wanted, piece, arguments, count, local, local_bytes = code.arguments
@@ -197,6 +200,8 @@ def _emit_run_with_helpers(module: Any, target: Target) -> None:
         _seat(code, seat, Seat.NEXT).store(code.index(divided(count * seat, threads)))
         _seat(code, seat, Seat.STOP).store(code.index(divided(count * (seat + 1), threads)))
     for seat in code.range(1, threads):
+        with code.when(_seat(code, seat, Seat.ROOM).load(INT64) < local_bytes, likely=False):
+            _replace_memory(code, seat, local_bytes)
         with code.when(_seat(code, seat, Seat.STATE).atomic("xchg", State.OFFERED).equals(State.ASLEEP)):
             _wake(code, seat)
 
@@ -210,6 +215,8 @@ def _emit_run_with_helpers(module: Any, target: Target) -> None:
             _spin_while(state, State.WORKING, patience, target)
             with code.when(state.changes(State.WORKING, State.AWAITED)):
                 _sleep(code, 0)
+        with code.when(local_bytes > _MOST_LOCAL_BYTES_KEPT, likely=False):
+            _replace_memory(code, seat, 0)
     code.finish(_word(code, Pool.FAILED).load(INT64).to(BOOL))
 
 
