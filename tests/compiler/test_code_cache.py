@@ -109,5 +109,5 @@ def compile_several():
 def test_two_processes_fill_the_cache_for_a_third(folder):
     with ThreadPoolExecutor() as pool:
         list(pool.map(in_new_process, [compile_several] * 2))
-    assert len(list(folder.iterdir())) == 6
+    assert len(list(folder.iterdir())) == 7  # with the pool of threads
     assert not any(compile_several())

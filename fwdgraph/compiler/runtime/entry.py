@@ -20,6 +20,7 @@ from typing import Any
 
 from fwdgraph.compiler.cpu.emit.cursor import size_of
 from fwdgraph.compiler.cpu.emit.interrupts import define_interrupted, has_open_loops
+from fwdgraph.compiler.cpu.emit.sharing import Team
 from fwdgraph.compiler.cpu.emit.sizes import full_tile, in_floats, scratch_bytes
 from fwdgraph.compiler.cpu.emit.values import INT32, POINTER, Code, Index, Value, Variable
 from fwdgraph.compiler.plan import OWN_BUFFERS, Plan
@@ -161,10 +162,9 @@ class _Attempt:
         code, plan, checker = self.code, self.plan, self.checker
         self._check_inputs()
         work = in_floats(plan.work, code, checker.sizes)
-        is_one_tile = (
-            checker.sizes[plan.batch] <= full_tile(plan, code, checker.sizes) if plan.batch else False
-        )
-        checker.expect((work <= self.most_work.to(FLOAT64)) | ((work < sys.maxsize) & is_one_tile))
+        with code.when(work > self.most_work.to(FLOAT64), likely=False):
+            rows = checker.sizes[plan.batch] if plan.batch else code.index(1)
+            checker.expect((work < sys.maxsize) & (rows <= full_tile(plan, code, checker.sizes)))
         for size in dict.fromkeys(size for port in plan.outputs for size in port.shape):
             if not is_nonnegative(size):
                 checker.expect(code.index(size_of(size, checker.sizes)) >= 0)
@@ -258,10 +258,12 @@ class _Attempt:
             return
         code, pool = self.code, _word(self.context, Slot.POOL).load(POINTER)
         is_large = in_floats(self.plan.shared_work, code, self.checker.sizes) > _WORK_WORTH_A_TEAM
-        # A signal's handler could start another step in the middle of a trainer's.
-        last_look = code.index(-1 if self.plan.stateful else 0)
-        team = code.array_of([_word(pool, Pool.SHARE).load(POINTER), self.threads, last_look], INT64)
+        team = code.stack(INT64, len(Team))
         with code.when(is_large):
+            # A signal's handler could start another step in the middle of a trainer's.
+            last_look = code.index(-1 if self.plan.stateful else 0)
+            for word, value in zip(Team, (_word(pool, Pool.SHARE).load(POINTER), self.threads, last_look)):
+                _word(team, word).store(value)
             _word(pool, Pool.CALLS).atomic("add", 1)
         yield is_large.choose(team, self.null)
         with code.when(is_large):

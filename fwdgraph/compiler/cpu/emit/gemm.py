@@ -10,14 +10,13 @@ for each `nc` columns, whose part of B fits in the cache:
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import count, islice
+from itertools import count, islice, pairwise
 
 from fwdgraph.compiler.cpu.emit.cursor import Cursor, Frame, Lanes
 from fwdgraph.compiler.cpu.emit.elementwise import evaluate
 from fwdgraph.compiler.cpu.emit.micro_kernel import Block, Terms
 from fwdgraph.compiler.cpu.emit.values import Code, Index, Value, Variable, divided, rounded_down
 from fwdgraph.compiler.kernels import COLUMNS, A, Gemm
-from fwdgraph.compiler.passes.views import merged_axes
 from fwdgraph.compiler.plan import ALIGNMENT
 from fwdgraph.compiler.schedules import GemmSchedule
 from fwdgraph.ir.arrays import INT64
@@ -95,7 +94,7 @@ class GemmEmitter:
     def _offsets(self, extents: Shape, walks: Sequence[Shape], position: Index) -> Iterator[list[Index]]:
         """For each set of strides along these axes, where the elements lie, from this position on."""
         size = self.frame.size
-        uneven = {walk for walk in walks if len(merged_axes(extents, [walk])[0]) > 1}
+        uneven = {walk for walk in walks if any(a != b * n for (a, b), n in zip(pairwise(walk), extents[1:]))}
         counters = _counted(self.code, list(map(size, extents[1:])), position)
         for step in count():
             digits = next(counters) if uneven else []

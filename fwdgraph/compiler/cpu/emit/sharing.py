@@ -105,23 +105,31 @@ def emit_parallel(parallel: Parallel, scope: Scope, emit_calls: EmitCalls) -> No
             _one_by_one(scope, inner.code, 0, count, local)
 
 
-def emit_shared_tiles(
-    sharing: TileSharing, rows: Value, tiles: Code, scope: Scope, emit_calls: EmitCalls
-) -> None:
-    """`tiles` runs those from FIRST_ROW to STOP_ROW. A piece is a tile or, with sums, a group of them."""
-    code, count_name = scope.code, Name("\0pieces")
-    scope = scope.knowing({FIRST_ROW: 0, STOP_ROW: rows})
-    if sharing.sums:  # the order of the terms must not depend on the threads, so there are always groups
-        count = code.index(1)
-        for more in (1 << power for power in range(1, MOST_GROUPS.bit_length())):
-            count = (rows >= more * sharing.least_rows).choose(more, count)
-        stays_whole = count.equals(1)
+def emit_tiles(sharing: TileSharing, tiles: Code, scope: Scope, emit_calls: EmitCalls) -> None:
+    """`tiles` runs those from FIRST_ROW to STOP_ROW, which are all of them in this scope."""
+    rows = scope.sizes[STOP_ROW]
+    if sharing.sums:  # the order of the terms must not depend on the threads, so the team plays no part
+        in_pieces = rows >= 2 * sharing.least_rows
     else:
-        count = _tile_count(rows, scope)
-        stays_whole = scope.team.equals(None) | (count < 2)
-    with code.when(stays_whole, likely=True):
+        in_pieces = ~scope.team.equals(None) & (rows > scope.sizes[FULL_TILE])
+    with scope.new_function("shared_tiles") as inner:
+        _tiles_in_pieces(sharing, tiles, inner, emit_calls)
+    with scope.code.when(in_pieces, likely=False):
+        scope.call(inner.code)
+    with scope.code.when(~in_pieces):
         scope.call(tiles)
-        code.finish(code.constant(False, BOOL))
+
+
+def _tiles_in_pieces(sharing: TileSharing, tiles: Code, scope: Scope, emit_calls: EmitCalls) -> None:
+    """A piece is a tile or, with sums, a group of them."""
+    rows = scope.sizes[STOP_ROW]
+    code, count_name, tile = scope.code, Name("\0pieces"), scope.sizes[FULL_TILE]
+    if sharing.sums:
+        count = code.index(2)
+        for more in (1 << power for power in range(2, MOST_GROUPS.bit_length())):
+            count = (rows >= more * sharing.least_rows).choose(more, count)
+    else:
+        count = code.index(divided(rows + tile - 1, tile))
 
     sizes = [scope.plan.scratch[buffer.number] for buffer in sharing.private]
     with _piece_function(scope.knowing({count_name: count})) as (inner, number, local):
@@ -147,11 +155,6 @@ def emit_shared_tiles(
     _one_by_one(scope, inner.code, shared, count, null)
     for copy in code.range(0, count - 1) if sharing.sums else ():
         emit_calls([each.add for each in sharing.sums], scope.knowing({COPY_NUMBER: copy}))
-
-
-def _tile_count(rows: Value, scope: Scope) -> Value:
-    tile = scope.sizes[FULL_TILE].call("smax", 1)
-    return scope.code.index(divided(rows + tile - 1, tile))
 
 
 def _with_own_tables(scope: Scope) -> Scope:

@@ -6,7 +6,7 @@ from itertools import batched, groupby
 from typing import Any
 
 from fwdgraph.compiler.cpu.emit.scope import Scope, internal_function, laid_out
-from fwdgraph.compiler.cpu.emit.sharing import FIRST_ROW, STOP_ROW, emit_parallel, emit_shared_tiles
+from fwdgraph.compiler.cpu.emit.sharing import FIRST_ROW, STOP_ROW, emit_parallel, emit_tiles
 from fwdgraph.compiler.cpu.emit.sizes import full_tile, names_in
 from fwdgraph.compiler.cpu.emit.values import BYTE, INT32, POINTER, Code, Index, Value
 from fwdgraph.compiler.kernels import Kernel, can_fail, flops_of
@@ -15,7 +15,7 @@ from fwdgraph.compiler.schedules import Schedule
 from fwdgraph.ir.arrays import BOOL, FLOAT64, INT64
 from fwdgraph.ir.sizes import Size, evaluate
 
-_CALLS_PER_FUNCTION = 100  # LLVM takes more than linear time over a long function
+_CALLS_IN_PLACE, _CALLS_PER_FUNCTION = 20, 100  # LLVM takes more than linear time over a long function
 
 
 def nanoseconds(code: Code) -> Value:
@@ -44,6 +44,9 @@ class Statements:
     def _statements(self, statements: Sequence[Statement], scope: Scope) -> None:
         for are_calls, run in groupby(statements, lambda statement: isinstance(statement, Call)):
             members: list[Any] = list(run)
+            if are_calls and len(members) == len(statements) <= _CALLS_IN_PLACE:
+                self._calls(members, scope)
+                continue
             for calls in batched(members, _CALLS_PER_FUNCTION, strict=False) if are_calls else ():
                 with scope.new_function("calls") as inner:
                     self._calls(calls, inner)
@@ -60,11 +63,10 @@ class Statements:
             case For(sharing=None):
                 self._steps(statement, 0, scope.size(statement.extent), scope)
             case For(extent=rows, sharing=sharing) if sharing:
-                with scope.knowing({FIRST_ROW: 0, STOP_ROW: 0}).new_function("tiles") as tiles:
-                    self._steps(statement, tiles.sizes[FIRST_ROW], tiles.sizes[STOP_ROW], tiles)
-                with scope.new_function("shared_tiles") as inner:
-                    emit_shared_tiles(sharing, inner.size(rows), tiles.code, inner, self._calls)
-                scope.call(inner.code)
+                whole = scope.knowing({FIRST_ROW: 0, STOP_ROW: scope.size(rows)})
+                with whole.new_function("tiles") as inner:
+                    self._steps(statement, inner.sizes[FIRST_ROW], inner.sizes[STOP_ROW], inner)
+                emit_tiles(sharing, inner.code, whole, self._calls)
             case If(flag, expected, body):
                 with code.when(scope.pointer(flag).load(BYTE).to(BOOL).equals(expected)):
                     self._statements(body, scope)

@@ -246,6 +246,7 @@ class Code:
         )
         self.function.attributes.add("nounwind")
         self.arguments = [Value(self, *pair) for pair in zip(self.function.args, parameters)]
+        self._loops = 0
         self._prologue = ir.IRBuilder(self.function.append_basic_block())
         self.builder = ir.IRBuilder(self.function.append_basic_block())
         self._prologue.position_before(self._prologue.branch(self.builder.block))
@@ -365,13 +366,24 @@ class Code:
             self.builder.branch(body)
             self.builder.position_at_end(body)
             counter = first.holding(self.builder.phi(first.ir.type))
+            loops_before = self._loops = self._loops + 1
             yield counter
             following = advance(counter)
             counter.ir.add_incoming(first.ir, before)
             counter.ir.add_incoming(following.ir, self.builder.block)
             done = self.function.append_basic_block()
-            self.builder.cbranch(goes_on(following).ir, body, done)
+            is_innermost = self._loops == loops_before
+            branch = self.builder.cbranch(goes_on(following).ir, body, done)
+            if is_innermost:
+                branch.set_metadata("llvm.loop", self._alignment())
             self.builder.position_at_end(done)
+
+    def _alignment(self) -> Any:
+        """A loop that starts on a cache line takes up to a tenth less time than one that falls badly."""
+        node = self.module.add_metadata([self.module.add_metadata(["llvm.loop.align", ir.IntType(32)(64)])])
+        if len(node.operands) == 1:
+            node.operands = (node, *node.operands)  # LLVM wants a loop's node to start with itself
+        return node
 
 
 def divided(count: Index, divisor: Index) -> Index:
