@@ -126,6 +126,7 @@ def _hoisted_above_views(node: Node, views: Views) -> Node | None:
             and source.ndim == 2 < node.ndim
             and each.shape == node.shape
             and views[each].is_whole
+            and views[each].base.serial < source.serial
         ):
             inputs.append(reshape(each, source.shape))  # such as a shortcut, beside a convolution's product
         else:
