@@ -52,9 +52,9 @@ def decoder(weights: dict[str, np.ndarray]) -> tuple[fg.Graph, dict[fg.Node, fg.
     return fg.Graph([fg.argmax(logits[0], axis=0), *state.values()]), state
 
 
-def _ours(weights: dict[str, np.ndarray]) -> Call:
+def _ours(weights: dict[str, np.ndarray], threads: int) -> Call:
     graph, state = decoder(weights)
-    stream = graph.stream(state)
+    stream = graph.stream(state, threads=threads)
 
     def step(feed: tuple[int, int]) -> Any:
         position, token = feed
@@ -93,7 +93,7 @@ def _job(threads: int) -> Job:
     )
     expected = model(text).logits[0].argmax(-1).tolist()
     weights = {name: value.numpy() for name, value in model.transformer.named_parameters()}
-    entries = [Entry(COMPILED, partial(_ours, weights)), Entry("PyTorch", partial(_in_torch, model))]
+    entries = [Entry(COMPILED, partial(_ours, weights, threads)), Entry("PyTorch", partial(_in_torch, model))]
     read = [value for name, value in weights.items() if name != "wpe.weight"]
     return Job(entries, list(enumerate(text[0].tolist())), expected, bytes_read=sum(x.nbytes for x in read))
 

@@ -80,7 +80,7 @@ def _rollout_job(threads: int) -> Job:
 
 def _voice_job(path: Path, threads: int) -> Job:
     def ours() -> Call:
-        vad = fg.load(path).stream({"state": "stateN"})
+        vad = fg.load(path).stream({"state": "stateN"}, threads=threads)
         return lambda chunk: vad(input=chunk, sr=16000)
 
     def carrying(run: Any) -> Call:

@@ -50,17 +50,17 @@ def adam_losses(network: Network, feeds: list[Batch]) -> Iterator[float]:
         yield loss
 
 
-def _trainer(network: Network, lr: float) -> fg.Trainer:
+def _trainer(network: Network, lr: float, threads: int) -> fg.Trainer:
     (sums,) = network.graph().outputs
     if network.sizes[-1] == 1:
         loss = fg.mse(sums, fg.input("target", sums.shape))
     else:
         loss = fg.cross_entropy(sums, fg.input("target", ("batch",), "int64"))
-    return fg.Trainer(fg.Graph(loss), fg.Adam(lr=lr))
+    return fg.Trainer(fg.Graph(loss), fg.Adam(lr=lr), threads=threads)
 
 
-def _our_step(network: Network) -> Call:
-    step = _trainer(network, LR).step
+def _our_step(network: Network, threads: int) -> Call:
+    step = _trainer(network, LR, threads).step
     return lambda batch: step(*batch)
 
 
@@ -80,7 +80,7 @@ def _step_job(name: str, threads: int, data: Path | None) -> Job:
     else:
         feeds = [(x, random.integers(sizes[-1], size=rows)) for x in random_feeds(network, rows)]
     entries = [
-        Entry(COMPILED, partial(_our_step, network)),
+        Entry(COMPILED, partial(_our_step, network, threads)),
         Entry("PyTorch (fused Adam)", partial(in_torch.adam_step, network, LR, threads), ("torch",)),
         Entry("JAX (array list)", partial(in_jax.adam_step, network, LR, threads, flat=False), ("jax",)),
         Entry("JAX (one vector)", partial(in_jax.adam_step, network, LR, threads, flat=True), ("jax",)),
@@ -88,14 +88,14 @@ def _step_job(name: str, threads: int, data: Path | None) -> Job:
     return Job(entries, feeds, list(adam_losses(network, feeds[:CHECKED_STEPS])), _step_flops(network, rows))
 
 
-def _epoch_job(data: Path | None) -> Job:
+def _epoch_job(threads: int, data: Path | None) -> Job:
     sizes, activation, rows, _ = NETWORKS[MNIST]
     network = random_network(sizes, activation)
     pixels, labels, _ = load_mnist(data)
     count = len(pixels) // rows * rows
     x, target = pixels[:count] / 255, labels[:count]
     # The work is the same at any rate. At this one the loss does not depend on the shuffle, and is checked.
-    new_trainer = partial(_trainer, network, lr=1e-12)
+    new_trainer = partial(_trainer, network, 1e-12, threads)
 
     def fit() -> Call:
         trainer = new_trainer()
@@ -138,5 +138,5 @@ def cases(threads: int, data: Path | None) -> Iterator[Case]:
         yield case(
             f"Adam step, {name}, {count_rows(rows)}", partial(_step_job, name, threads, data), Target(ratio)
         )
-    yield case(f"One epoch, {MNIST}", partial(_epoch_job, data), Target(1 / 1.2, STEPS, FIT))
+    yield case(f"One epoch, {MNIST}", partial(_epoch_job, threads, data), Target(1 / 1.2, STEPS, FIT))
     yield case(f"Value and Jacobian, {SURROGATE}, 1 row", partial(_jacobian_job, threads), Target(10))
