@@ -145,7 +145,7 @@ def run_passes(
 
     ports = [Port(node.dtype, node.shape, graph.batch_axes(node)) for node in (*fed, *graph.outputs)]
     input_ports, output_ports = tuple(ports[: len(inputs)]), tuple(ports[len(inputs) :])
-    statements, scratch = with_shared_tiles(tree, allocation, storage, target)
+    statements, scratch = with_shared_tiles(tree, allocation, storage, tile, target)
     body = (*size_checks(requirements_of(primitives)), *statements)
     plan = Plan(
         inputs=input_ports,

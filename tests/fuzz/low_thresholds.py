@@ -12,7 +12,7 @@ THRESHOLDS = {
         "_ELEMENTS_IN_A_STEP": 3,
     },
     "cpu.emit.sharing": {"_WORK_WORTH_A_HANDOVER": 0},
-    "passes.share_tiles": {"_LEAST_ROWS": 1, "_LEAST_WORK": 1},
+    "passes.share_tiles": {"_LEAST_ROWS": 1, "_LEAST_WORK": 1, "_WORK_FOR_EACH_BYTE": 0},
     "cpu.schedule_tiles": {"_MOST_ROWS": 2, "_ROWS_FOR_NEAR_WEIGHTS": 1},
     "passes.layout": {"_FEWEST_CHANNELS": 2},
     "passes.partition": {"_LARGE_ARRAY": 0},

@@ -36,11 +36,13 @@ from fwdgraph.ir.op import OPS, Kind
 from fwdgraph.ir.sizes import Size, resolve, substitute, total
 
 _MOST_BYTES_OF_SUMS = 1 << 19  # with more, the kernels are large enough to be shared in pieces
-_LEAST_ROWS, _LEAST_WORK = 128, 400_000  # in a group, which must outweigh filling and adding its sums
+# A group must outweigh filling and adding its sums. It has at least so many rows, or else a whole tile.
+_LEAST_ROWS, _LEAST_WORK = 128, 400_000
+_WORK_FOR_EACH_BYTE = 100
 
 
 def with_shared_tiles(
-    tree: Tree, allocation: Allocation, storage: Storage, target: Target
+    tree: Tree, allocation: Allocation, storage: Storage, tile: int, target: Target
 ) -> tuple[tuple[Any, ...], tuple[Size, ...]]:
     """The allocation's body and scratch, with `sharing` in each loop over tiles that allows it."""
     body, scratch = list(allocation.body), list(allocation.scratch)
@@ -64,11 +66,12 @@ def with_shared_tiles(
         pieces = [each.memory for each in walk(addressed.body) if isinstance(each, Parallel)]
         homes = [allocation.home(node).buffer for node in written if node in storage.tile_local]
         row_work = estimate(substitute(total(work_of(x.kernel) for x in launches), {TILE_ROWS: 1}))
+        least_work = max(_LEAST_WORK, _WORK_FOR_EACH_BYTE * layout.size)
         sharing = TileSharing(
             private=tuple(dict.fromkeys(x for x in (*homes, *pieces) if x.role is Role.SCRATCH)),
             has_pieces=bool(pieces),
             sums=tuple(_partial_sum(x, allocation.home(x), copy, target) for x, copy in zip(sums, places)),
-            least_rows=max(_LEAST_ROWS, int(_LEAST_WORK / max(row_work, 1))),
+            least_rows=max(min(tile, _LEAST_ROWS), int(least_work / max(row_work, 1))),
         )
         body[at] = replace(addressed, sharing=sharing)
     return tuple(body), tuple(scratch)
