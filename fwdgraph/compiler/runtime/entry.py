@@ -54,7 +54,7 @@ class Slot(enum.IntEnum):
 
 ENTRY_POINTS = ("predict", "run_exactly", "run_alone")
 
-_WORK_WORTH_THE_GIL, _WORK_WORTH_A_TEAM = 2e6, 3e6
+_WORK_WORTH_THE_GIL, _WORK_WORTH_A_TEAM = 2e6, 8e6
 _MOST_SCRATCH = 2.0**46
 
 
