@@ -1,5 +1,6 @@
 """What the tests share: the two engines, and skipping that never happens in CI."""
 
+import gc
 import importlib
 import importlib.util
 import os
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when ONNX Runtime is imported
+gc.set_threshold(100_000)  # with the default, collecting takes a tenth of the tests' time
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 from oracle import Bounded, Oracle
+from processes import more_in_ci
 from random_graph_builder import Example
 from random_graph_checks import CHECKS, check, check_gradients, compare
 from random_graphs import campaign
@@ -30,7 +31,9 @@ def test_random_graphs_agree_with_the_oracle(name, need):
     if name == "onnx":
         need("onnx")
 
-    @settings(max_examples=15, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+    @settings(
+        max_examples=more_in_ci(5, 15), deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
     @seed(name)
     @given(examples)
     def agrees(example):
@@ -41,11 +44,11 @@ def test_random_graphs_agree_with_the_oracle(name, need):
 
 def test_a_short_campaign_finds_nothing_and_compares_much(need):
     need("onnx")
-    tally, failed = campaign(range(170), processes=1)
+    tally, failed = campaign(range(more_in_ci(56, 170)), processes=1)
     assert failed == []
     assert all(tally[name] for name in CHECKS)
     assert tally["outputs with a bound"] > 0.8 * tally["outputs"]
-    assert tally["finite differences"] >= 5
+    assert tally["finite differences"] >= more_in_ci(1, 5)
 
 
 def test_a_campaign_outlives_a_worker_that_dies():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from case_format import FLOATS, WIDTHS, assert_outputs, example
 from op_cases import CASES, FAMILIES
+from processes import more_in_ci
 
 import fwdgraph as fg
 from fwdgraph.eager.executor import execute
@@ -66,7 +67,12 @@ def test_executed_values_match_the_oracle(case, dtype, build):
 
 @each_family
 @pytest.mark.parametrize(  # compiling takes time, so each type gets the widths around its vector's length
-    ("dtype", "widths"), [("float32", (1, 15, 16, 17, 127)), ("float64", (3, 7, 8, 9, 128))], ids=FLOATS
+    ("dtype", "widths"),
+    [
+        ("float32", more_in_ci((1, 17), (1, 15, 16, 17, 127))),
+        ("float64", more_in_ci((7, 128), (3, 7, 8, 9, 128))),
+    ],
+    ids=FLOATS,
 )
 def test_compiled_values_match_the_oracle_for_any_number_of_rows(family, dtype, widths, build):
     compiled = None

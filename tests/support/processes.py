@@ -21,6 +21,11 @@ def scaled(small, full):
     return full if FULL_SIZE else small
 
 
+def more_in_ci(short, thorough):
+    """The README's tests must end within five minutes, while CI has longer."""
+    return thorough if FULL_SIZE or os.environ.get("CI") else short
+
+
 def _watched(function, *args):
     faulthandler.enable()
     faulthandler.dump_traceback_later(scaled(120, 3600), exit=True)

@@ -206,7 +206,8 @@ def test_importing_the_harness_turns_telemetry_off():
         ),
     ],
 )
-def test_cases_pass_their_checks(suite, name, data_dir, need):
+def test_cases_pass_their_checks(suite, name, data_dir, need, monkeypatch):
+    monkeypatch.setattr(timing, "TURNS", 1)
     need("onnx")
     need("pandas")
     need("numba")

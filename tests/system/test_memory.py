@@ -18,7 +18,7 @@ from loop_cases import LOOPS, SMOOTH, backwards, loop_graph, nested, while_in_sc
 from low_thresholds import low_thresholds
 from numpy.testing import assert_allclose, assert_array_equal
 from op_cases import FAMILIES
-from processes import FULL_SIZE, cap_memory, in_new_process, linux_only, memory_in_use, scaled
+from processes import FULL_SIZE, cap_memory, in_new_process, linux_only, memory_in_use, more_in_ci, scaled
 from saved_files import with_gradients
 
 import fwdgraph as fg
@@ -125,7 +125,7 @@ def test_no_free_size_leads_past_an_array(target, monkeypatch):
 
 
 @pytest.mark.parametrize("check", [guard_ops, guard_layers])
-@pytest.mark.parametrize("target", [name for name in host_targets() if name != "host"])
+@pytest.mark.parametrize("target", more_in_ci(["host"], [name for name in host_targets() if name != "host"]))
 def test_no_kernel_reads_or_writes_past_an_array(check, target, monkeypatch):
     monkeypatch.setenv("PYTHONMALLOC", "malloc_debug")
     in_new_process(check, target)
