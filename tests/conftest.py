@@ -38,7 +38,7 @@ def need():
     """`need("torch")` gives that optional package."""
 
     def load(name):
-        if importlib.util.find_spec(name) is None:
+        if importlib.util.find_spec(name.partition(".")[0]) is None:
             _missing(f"needs the package {name}")
         return importlib.import_module(name)
 

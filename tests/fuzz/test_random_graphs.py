@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 from oracle import Bounded, Oracle
-from processes import more_in_ci
+from processes import more_in_ci, slow
 from random_graph_builder import Example
 from random_graph_checks import CHECKS, check, check_gradients, compare
 from random_graphs import campaign
@@ -42,13 +42,14 @@ def test_random_graphs_agree_with_the_oracle(name, need):
     agrees()
 
 
+@slow
 def test_a_short_campaign_finds_nothing_and_compares_much(need):
     need("onnx")
-    tally, failed = campaign(range(more_in_ci(56, 170)), processes=1)
+    tally, failed = campaign(range(170), processes=1)
     assert failed == []
     assert all(tally[name] for name in CHECKS)
     assert tally["outputs with a bound"] > 0.8 * tally["outputs"]
-    assert tally["finite differences"] >= more_in_ci(1, 5)
+    assert tally["finite differences"] >= 5
 
 
 def test_a_campaign_outlives_a_worker_that_dies():
@@ -60,6 +61,7 @@ def test_a_campaign_outlives_a_worker_that_dies():
     assert campaign(range(5), 1, [sys.executable, "-c", worker]) == ({"ran": 4}, [2])
 
 
+@slow
 def test_every_op_turns_up():
     roots = [node for example in seeded(1500) for node in example.graph.outputs]
     found = {node.op for node in ordered(roots, lambda node: (*node.inputs, *node.sources))}

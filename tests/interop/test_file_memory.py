@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from processes import cap_memory, in_new_process, linux_only, scaled
+from processes import cap_memory, in_new_process, linux_only, scaled, slow
 
 import fwdgraph as fg
 from fwdgraph.compiler import export_c
@@ -52,6 +52,7 @@ def load_within_caps(path, small):
 
 @linux_only
 @pytest.mark.parametrize(("form", "tensors"), [*((form, 1) for form in FORMS), ("unmarked", 100)])
+@slow
 def test_loading_takes_the_memory_of_the_weights(form, tensors, tmp_path, need):
     need("onnx")
     path, small = saved(network(WIDTH, tensors), tmp_path, form), saved(network(2), tmp_path / "small", form)
@@ -132,5 +133,6 @@ def convolutions(width):
 
 @linux_only
 @pytest.mark.parametrize("build", [network, transposed, convolutions])
+@slow
 def test_compiling_takes_the_memory_of_the_packed_weights(build):
     assert not in_new_process(compile_within_a_cap, build)

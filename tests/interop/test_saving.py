@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 from case_format import assert_outputs
 from op_cases import CASES, example
-from processes import modules_loaded_by, posix_only
+from processes import modules_loaded_by, posix_only, slow
 from saved_files import VERSION_1, contents, reloaded, slots, with_gradients, write
 
 import fwdgraph as fg
@@ -86,6 +86,7 @@ def test_the_results_of_a_recurrent_layer_still_share_its_steps(path):
     )
 
 
+@slow
 def test_ten_thousand_nodes_deep(path):
     y = fg.input("x", ())
     for _ in range(10_000):

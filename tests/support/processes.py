@@ -26,6 +26,11 @@ def more_in_ci(short, thorough):
     return thorough if FULL_SIZE or os.environ.get("CI") else short
 
 
+slow = pytest.mark.skipif(
+    more_in_ci(True, False), reason="takes long; set CI or FWDGRAPH_FULL_SIZE to run it"
+)
+
+
 def _watched(function, *args):
     faulthandler.enable()
     faulthandler.dump_traceback_later(scaled(120, 3600), exit=True)

@@ -15,6 +15,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from processes import slow
 
 from benchmarks import __main__ as command
 from benchmarks import timing
@@ -206,6 +207,7 @@ def test_importing_the_harness_turns_telemetry_off():
         ),
     ],
 )
+@slow
 def test_cases_pass_their_checks(suite, name, data_dir, need, monkeypatch):
     monkeypatch.setattr(timing, "TURNS", 1)
     need("onnx")

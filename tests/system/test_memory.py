@@ -18,7 +18,16 @@ from loop_cases import LOOPS, SMOOTH, backwards, loop_graph, nested, while_in_sc
 from low_thresholds import low_thresholds
 from numpy.testing import assert_allclose, assert_array_equal
 from op_cases import FAMILIES
-from processes import FULL_SIZE, cap_memory, in_new_process, linux_only, memory_in_use, more_in_ci, scaled
+from processes import (
+    FULL_SIZE,
+    cap_memory,
+    in_new_process,
+    linux_only,
+    memory_in_use,
+    more_in_ci,
+    scaled,
+    slow,
+)
 from saved_files import with_gradients
 
 import fwdgraph as fg
@@ -236,6 +245,7 @@ def repeat_compiles():
     assert grown < 3 * MEGABYTE + count * 4096, f"{grown // count} bytes for each compile"
 
 
+@slow
 def test_compiling_leaves_memory_flat():
     in_new_process(repeat_compiles)
 

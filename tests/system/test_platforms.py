@@ -10,7 +10,7 @@ import pytest
 from case_format import example
 from op_cases import CASES
 from pictures import drawn
-from processes import more_in_ci
+from processes import slow
 
 import fwdgraph as fg
 from fwdgraph.compiler.pipeline import make_program
@@ -41,7 +41,8 @@ def read_mach_o(code):
     ("name", "triple", "processor"),
     [("aarch64", "arm64-apple-darwin23.0.0", 0x0100000C), ("avx2", "x86_64-apple-darwin23.0.0", 0x01000007)],
 )
-@pytest.mark.parametrize("dtype", more_in_ci(["float32"], ["float32", "float64"]))
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@slow
 def test_code_for_macos_imports_only_python_and_libsystem(name, triple, processor, dtype):
     target = replace(TARGETS[name], triple=triple)
     plan = make_program(example([case for case in CASES if case.needs is None], dtype).graph, target).plan

@@ -8,6 +8,7 @@ import weakref
 
 import pytest
 from case_format import FLOATS
+from processes import slow
 
 import fwdgraph as fg
 
@@ -25,10 +26,12 @@ def deep(request):
     return fg.Graph([y, fg.grad(y, x)])
 
 
+@slow
 def test_a_deep_graph_runs(engine, deep):
     assert engine(deep)(0) == (10_000, 1)
 
 
+@slow
 def test_a_deep_graph_is_updated_differentiated_pickled_and_deleted():
     graph = pickle.loads(pickle.dumps(fg.Graph(chain(10_000)[1])))
     run = graph.forward(0)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from processes import slow
 
 import fwdgraph as fg
 
@@ -18,6 +19,7 @@ from fwdgraph.interop.onnx.rules import RULES
 
 
 @pytest.mark.parametrize(("compiled", "every"), [(False, 1), (True, 11)], ids=["executor", "compiled"])
+@slow
 def test_node_cases_pass_or_are_refused(compiled, every):
     outcomes = {case.name: outcome(case, compiled) for case in node_cases()[::every]}
     assert {name: reason for name, (verdict, reason) in outcomes.items() if verdict == "wrong"} == {}
